@@ -24,6 +24,7 @@ docs: .venv/.runtime
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/measure.py
+	$(BIN)/python benchmarks/growth.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.element_types import Array
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 from hlo_dialect.shapes import shape_of
 
 SPREADING = (ops.BroadcastOp, ops.ReshapeOp)
@@ -14,7 +14,7 @@ SPREADING = (ops.BroadcastOp, ops.ReshapeOp)
 
 def constant_of(value: SSAValue) -> Array | None:
     """The array, if `value` is a constant that is not elided."""
-    op = defining_op(value)
+    op = understood_op(value)
     if isinstance(op, ops.ConstantOp) and shape_of(value).is_array and not op.literal.is_elided:
         return op.literal.array
     return None
@@ -22,9 +22,9 @@ def constant_of(value: SSAValue) -> Array | None:
 
 def splat_of(value: SSAValue) -> Array | None:
     """The scalar, if `value` is a constant, or a broadcast of one, with all elements alike."""
-    op, element = value.owner, shape_of(value).element
+    op, element = understood_op(value), shape_of(value).element
     while isinstance(op, SPREADING) and shape_of(op.operand).element is element:
-        op = op.operand.owner
+        op = understood_op(op.operand)
     if isinstance(op, ops.ConstantOp) and (literal := op.literal).is_splat:
-        return literal.array.reshape(-1)[:1].reshape(()) if literal.shape.rank else literal.array
+        return literal.first_element if literal.shape.rank else literal.array
     return None

@@ -9,12 +9,12 @@ from xdsl.ir import Dialect
 from hlo_dialect.attributes import ATTRIBUTES
 from hlo_dialect.ops import ReturnOp
 from hlo_dialect.ops.base import OPS_BY_OPCODE
-from hlo_dialect.types import BoundsAttr, BufferType, OpaqueType, TokenType
+from hlo_dialect.types import BoundsAttr, BufferType, Float8E5M3FNUType, OpaqueType, TokenType
 
 HLO = Dialect(
     "hlo",
     [*OPS_BY_OPCODE.values(), ReturnOp],
-    [*ATTRIBUTES, BoundsAttr, TokenType, OpaqueType, BufferType],
+    [*ATTRIBUTES, BoundsAttr, TokenType, OpaqueType, BufferType, Float8E5M3FNUType],
 )
 
 

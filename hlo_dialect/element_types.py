@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ComplexType, IntegerType, Signedness
 from xdsl.ir import Attribute
 
 from hlo_dialect.errors import HloError, suggestion
+from hlo_dialect.types import Float8E5M3FNUType
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Kind: TypeAlias = Literal["pred", "signed", "unsigned", "float", "complex", "other"]
@@ -49,6 +50,11 @@ class ElementType:
     @property
     def is_inexact(self) -> bool:
         return self.is_float or self.is_complex
+
+    @cached_property
+    def has_sign_bit(self) -> bool:
+        """Whether it is a float whose top bit is the sign of every value, zeros and NaNs too."""
+        return self.is_float and "fnu" not in self.name
 
     @property
     def stored_bits(self) -> int:
@@ -121,6 +127,7 @@ ARRAY_TYPES = {
         ElementType("pred", "pred", 1, "bool", builtin.i1),
         *(element for bits in (1, 2, 4, 8, 16, 32, 64) for element in _integers(bits)),
         *map(_small_float, _SMALL_FLOATS),
+        ElementType("f8e5m3fnu", "float", 8, "float8_e5m3fnu", Float8E5M3FNUType()),
         ElementType("bf16", "float", 16, "bfloat16", builtin.bf16),
         ElementType("f16", "float", 16, "float16", builtin.f16),
         ElementType("f32", "float", 32, "float32", builtin.f32),

@@ -25,13 +25,13 @@ class HloError(ValueError):
         self.place: str | None = None
         self.excerpt = ""
 
-    def locate(self, text: str, filename: str) -> HloError:
+    def locate(self, text: str, filename: str, first_line: int = 1) -> HloError:
         """Add the line and column, given the text that the module was read from."""
         offset = self.offset
         if offset is None:
             offset = getattr(self.op, "source_offset", None)
         if self.place is None and offset is not None:
-            self.place, self.excerpt = _describe_position(text, offset, filename)
+            self.place, self.excerpt = _describe_position(text, offset, filename, first_line)
         return self
 
     def __str__(self) -> str:
@@ -44,7 +44,7 @@ class HloWarning(UserWarning):
     """Something in the input that is kept or ignored without being understood."""
 
 
-def _describe_position(text: str, offset: int, filename: str) -> tuple[str, str]:
+def _describe_position(text: str, offset: int, filename: str, first_line: int) -> tuple[str, str]:
     if offset >= len(text):
         offset = len(text.rstrip())
     start = text.rfind("\n", 0, offset) + 1
@@ -54,7 +54,7 @@ def _describe_position(text: str, offset: int, filename: str) -> tuple[str, str]
     before = "..." * (left > start) + text[left:offset]
     line = (before + text[offset:right]).rstrip() + "..." * (right < end)
     line = "".join(c if c.isprintable() else " " for c in line)
-    number = text.count("\n", 0, offset) + 1
+    number = text.count("\n", 0, offset) + first_line
     return f"{filename}:{number}:{offset - start + 1}", f"{line}\n{' ' * len(before)}^"
 
 

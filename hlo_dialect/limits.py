@@ -5,3 +5,6 @@ MAX_NESTING = 64
 MAX_OPS = 5_000_000
 MAX_ELEMENTS = (1 << 63) - 1
 MAX_SPLAT_BYTES = 1 << 30
+MAX_DEVICES = 1 << 20
+# NumPy's, so it holds only for running.
+MAX_RANK = 64

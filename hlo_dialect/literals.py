@@ -19,7 +19,7 @@ from hlo_dialect.element_types import (
     element_type_of_dtype,
 )
 from hlo_dialect.errors import HloError, HloWarning, clipped, require
-from hlo_dialect.limits import MAX_SPLAT_BYTES
+from hlo_dialect.limits import MAX_RANK, MAX_SPLAT_BYTES
 from hlo_dialect.shapes import Shape
 from hlo_dialect.syntax import INTEGER, group_end
 
@@ -104,6 +104,7 @@ class Literal:
         """A read-only view of an array literal."""
         if self.data is None:
             raise HloError(ELIDED)
+        require(self.shape.rank <= MAX_RANK, "a constant is limited to {} dimensions", MAX_RANK)
         return np.frombuffer(self.data, self.shape.element.dtype).reshape(self.shape.dims)
 
     @property
@@ -111,6 +112,10 @@ class Literal:
         if self.shape.is_tuple and self.data is not None:
             return tuple(element.value for element in self.elements)
         return self.array
+
+    @property
+    def first_element(self) -> Array:
+        return self.array.reshape(-1)[:1].reshape(())
 
     @cached_property
     def is_splat(self) -> bool:
@@ -251,6 +256,6 @@ def _spell_numbers(values: Array, element: ElementType) -> list[str]:
 
 def _spell_nan(nan: Array, element: ElementType) -> str:
     bits, mask = int(nan.view(f"u{element.itemsize}")[0]), _payload_mask(element)
-    sign = "-" if bits >> element.bits - 1 and "fnu" not in element.name else ""
+    sign = "-" if bits >> element.bits - 1 and element.has_sign_bit else ""
     is_quiet = bits & mask == (mask + 1) // 2
     return f"{sign}nan" if is_quiet else f"{sign}nan({bits & mask:#x})"

@@ -27,6 +27,7 @@ from hlo_dialect.computations import has_control_edges, is_placed_in_memory, roo
 from hlo_dialect.constants import SPREADING, splat_of
 from hlo_dialect.errors import suggestion
 from hlo_dialect.ops.base import op_type_named
+from hlo_dialect.ops.linear_algebra import ProductOp
 from hlo_dialect.shapes import Shape, shape_of
 
 __all__ = ["Matcher", "anything", "constant", "instruction", "variables"]
@@ -207,7 +208,11 @@ class OpMatcher(Matcher):
 
 
 def is_plain(op: ops.HloOp) -> bool:
-    """Whether its arrays are static and not empty, and it converts no float on the quiet."""
+    """Whether we know all of it, its arrays are static and not empty, and it rounds no float
+    on the quiet.
+    """
+    if op.unknown_attributes or (isinstance(op, ProductOp) and any(op.roundings)):
+        return False
     result = op.shape
     shapes, is_uniform = [result, *map(shape_of, op._operands)], result.is_array and not op.regions
     for shape in shapes:

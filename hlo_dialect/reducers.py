@@ -11,7 +11,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import root
 from hlo_dialect.constants import constant_of
 from hlo_dialect.element_types import PRED, Array, ElementType
-from hlo_dialect.ops.base import defining_op, instructions
+from hlo_dialect.ops.base import instructions, understood_op
 
 _ASSOCIATIVE = (
     ops.AddOp,
@@ -28,7 +28,7 @@ _SCALAR_NO_OPS = (ops.ReshapeOp, ops.BroadcastOp, ops.TransposeOp, ops.CopyOp, o
 
 def simple_reducer(block: Block) -> str | None:
     """The opcode, if the computation is one associative and commutative op on its parameters."""
-    op = defining_op(root(block))
+    op = understood_op(root(block))
     if isinstance(op, _ASSOCIATIVE) and len(block.args) == 2 and set(op.args) == set(block.args):
         return op.OPCODE
     return None

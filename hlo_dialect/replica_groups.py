@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from hlo_dialect.errors import HloError, clipped, require
-from hlo_dialect.sharding import DeviceGrid, devices_along
-from hlo_dialect.syntax import read_groups, read_integers, unbraced
+from hlo_dialect.meshes import AxisPart, Mesh
+from hlo_dialect.sharding import DeviceGrid
+from hlo_dialect.syntax import joined, read_groups, read_integers, unbraced
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class ReplicaGroups:
         if text.startswith("["):
             return ReplicaGroups(text, frozenset(DeviceGrid.parse(text).dims[-1:]))
         if text.startswith("mesh"):
-            return ReplicaGroups(text, frozenset([devices_along(text, text.rpartition("{")[2])]))
+            return ReplicaGroups(text, frozenset([math.prod(p.size for p in _mesh_axes(text)[1])]))
         if not text.startswith("{"):
             raise HloError(f"expected groups such as {{{{0,1}},{{2,3}}}}, found '{clipped(text)}'")
         groups = read_integer_lists(text)
@@ -32,8 +36,35 @@ class ReplicaGroups:
         require(all(member >= 0 for member in members), "a replica's number cannot be negative")
         return ReplicaGroups(text, frozenset(map(len, groups)))
 
+    @staticmethod
+    def listing(groups: Iterable[Iterable[int]]) -> ReplicaGroups:
+        return ReplicaGroups.parse("{" + joined(f"{{{joined(group)}}}" for group in groups) + "}")
+
     def __str__(self) -> str:
         return self.spelling
+
+    @property
+    def is_over_mesh(self) -> bool:
+        return self.spelling.startswith("mesh")
+
+    @cached_property
+    def groups(self) -> tuple[tuple[int, ...], ...]:
+        """The members of each, however they are spelled. Empty when all devices form one."""
+        if self.spelling.startswith("{"):
+            return read_integer_lists(self.spelling)
+        if self.is_over_mesh:
+            mesh, parts = _mesh_axes(self.spelling)
+            devices = mesh.devices_by(parts)
+        else:
+            devices = DeviceGrid.parse(self.spelling).to_array()
+        return tuple(map(tuple, devices.reshape(-1, *self.sizes).tolist()))
+
+
+def _mesh_axes(text: str) -> tuple[Mesh, list[AxisPart]]:
+    """Of `mesh['x'=2,'y'=4] {'y'}`: the mesh, and the axes along which each group lies."""
+    spelled, _, axes = text.rpartition("{")
+    mesh = Mesh.parse(spelled)
+    return mesh, mesh.parts(axes)
 
 
 def read_integer_lists(text: str) -> tuple[tuple[int, ...], ...]:

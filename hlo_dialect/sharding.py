@@ -12,6 +12,7 @@ import numpy as np
 from hlo_dialect.element_types import Array
 from hlo_dialect.errors import HloError, clipped, require
 from hlo_dialect.limits import MAX_NESTING
+from hlo_dialect.meshes import Mesh, counted_devices
 from hlo_dialect.metadata import Metadata
 from hlo_dialect.shapes import UNBOUNDED, Shape, dynamic_like
 from hlo_dialect.syntax import group_end, joined, read_groups, read_integers, unbraced
@@ -71,7 +72,7 @@ class DeviceGrid:
     def to_array(self) -> Array:
         if not self.iota_dims:
             return np.array(self.listed).reshape(self.dims)
-        counted = np.arange(math.prod(self.dims)).reshape(self.iota_dims)
+        counted = counted_devices(self.iota_dims)
         return counted.transpose(self.iota_permutation or range(counted.ndim)).reshape(self.dims)
 
 
@@ -265,11 +266,4 @@ def _named_tile_counts(mesh: str) -> tuple[int, ...]:
     """From `mesh['a'=2,'b'=4], [{'a'}, {'b'}]`."""
     dimensions = re.search(r"\[\s*(\{.*?\})\s*\]", mesh, re.DOTALL)
     listed = re.findall(r"\{.*?\}", dimensions[1], re.DOTALL) if dimensions else []
-    return tuple(devices_along(mesh, axes) for axes in listed)
-
-
-def devices_along(mesh: str, axes: str) -> int:
-    """How many devices `{'a', 'b':(1)2}` spans in `mesh`; the second is a part of an axis."""
-    sizes = dict(re.findall(r"('[^']*')\s*=\s*(\d{1,18})", mesh))
-    parts = re.findall(r"('[^']*')(?::\(\d+\)(\d{1,18}))?", axes)
-    return math.prod(int(part or sizes.get(axis, 1)) for axis, part in parts)
+    return tuple(math.prod(part.size for part in Mesh.parse(mesh).parts(axes)) for axes in listed)

@@ -11,6 +11,11 @@ from hlo_dialect.errors import HloError, clipped
 NAME = r"[A-Za-z_][\w.-]*+"
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 INTEGER = r"-?[0-9]{1,20}"
+# How an instruction begins, as far as it takes to tell it from an attribute, or from prose.
+INSTRUCTION_AHEAD = (
+    rf"(?:ROOT\s+)?%?{NAME}\s*=\s*"
+    r"(?:(?:[a-z]\w*+\[[^\]\n]*+\]\S*+|\([^\n]*?\))\s+[a-z][\w-]*+\(|[a-z][a-z0-9-]*+\((?!['\"]))"
+)
 
 
 def _group(depth: int) -> str:

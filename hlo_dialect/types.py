@@ -49,3 +49,10 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
     name = "hlo.buffer"
 
     array: Attribute
+
+
+@irdl_attr_definition
+class Float8E5M3FNUType(ParametrizedAttribute, TypeAttribute):
+    """The one element type of HLO that xDSL's builtin dialect lacks."""
+
+    name = "hlo.f8E5M3FNU"

@@ -13,6 +13,7 @@ from hlo_dialect.computations import entry, nested_ops
 from hlo_dialect.element_types import PRED, Array, ElementType
 from hlo_dialect.errors import require
 from hlo_dialect.interpreters.arguments import packed, token
+from hlo_dialect.interpreters.budget import check_array_fits
 from hlo_dialect.literals import Literal, Value
 from hlo_dialect.shapes import Shape, shape_of
 
@@ -29,6 +30,7 @@ def random_value(shape: Shape, generator: np.random.Generator) -> Value:
 def _random_array(shape: Shape, generator: np.random.Generator) -> Array:
     element = shape.element
     require(not shape.is_unbounded, "a random {} cannot be made, as its size is unknown", shape)
+    check_array_fits(shape)
     if not shape.is_array:
         return token()
     if element is PRED or element.is_integer:

@@ -11,7 +11,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import get_attribute, has_control_edges, root
 from hlo_dialect.constants import constant_of
 from hlo_dialect.element_types import PRED, TOKEN
-from hlo_dialect.ops.base import defining_op, instructions
+from hlo_dialect.ops.base import instructions, understood_op
 from hlo_dialect.ops.values import is_elided
 from hlo_dialect.passes.base import PatternPass
 from hlo_dialect.passes.cse import merge_equal_results
@@ -107,7 +107,7 @@ def branch_on_predicate(op: ops.ConditionalOp, b: Rewrite) -> SSAValue | None:
     selector, on_false, on_true = op.args
     op.operands = [found["p"], on_true, on_false]
     op.regions = op.regions[::-1]
-    erase_if_dead([defining_op(selector)], b.rewriter)
+    erase_if_dead([understood_op(selector)], b.rewriter)
     return op.result
 
 
@@ -121,7 +121,7 @@ def drop_unread_operands(op: ops.ConditionalOp, b: Rewrite) -> SSAValue | None:
             op.operands[position] = pack_elements(b, operand, kept)
             narrow(parameter, kept, b.rewriter)
             b.commit()
-            erase_if_dead([defining_op(operand)], b.rewriter)
+            erase_if_dead([understood_op(operand)], b.rewriter)
             return op.result
     return None
 

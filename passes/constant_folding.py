@@ -54,7 +54,7 @@ _SLOW = (
     ops.CholeskyOp,
     ops.ErfOp,
     ops.FftOp,
-    ops.LogisticOp,
+    ops.DotGeneralOp,
     ops.RaggedDotOp,
     ops.ScaledDotOp,
     ops.TriangularSolveOp,
@@ -80,6 +80,8 @@ def _work(op: Operation, budget: float) -> float:
 
 
 def _may_run(op: ops.HloOp) -> bool:
+    if op.unknown_attributes:
+        return False
     if not op.shape.is_static or not all(leaf.is_array for leaf in op.shape.leaves()):
         return False
     if isinstance(op, (*_COMBINING, *_STEPPING)):

@@ -128,14 +128,16 @@ def _add_control_edges(
         return
     values = [*block.args, *(result for op in ops_in(block) for result in op.results)]
     numbers = count(1 + max(get_attribute(value, "control_id") or 0 for value in values))
+    awaited: defaultdict[ops.HloOp, list[int]] = defaultdict(list)
     for reader, writer in ((earlier.op, later.op) for earlier, later in edges):
         if isinstance(reader, ops.HloOp) and isinstance(writer, ops.HloOp):
             if "control_id" not in reader.attributes:
                 set_attribute(reader.result, "control_id", next(numbers))
-            awaited = get_attribute(writer.result, "control_predecessors") or ()
-            number = get_attribute(reader.result, "control_id")
-            set_attribute(writer.result, "control_predecessors", (*awaited, number))
-            rewriter.notify_op_modified(writer)
+            awaited[writer].append(get_attribute(reader.result, "control_id"))
+    for writer, added in awaited.items():
+        before = get_attribute(writer.result, "control_predecessors") or ()
+        set_attribute(writer.result, "control_predecessors", (*before, *added))
+        rewriter.notify_op_modified(writer)
 
 
 def _explanations(block: Block, plan: CopyPlan) -> Iterator[str]:

@@ -20,7 +20,7 @@ from hlo_dialect.computations import entry, has_control_edges
 from hlo_dialect.constants import constant_of
 from hlo_dialect.dynamic_dims import has_dynamic_type, is_dynamic
 from hlo_dialect.element_types import S32, Array
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 from hlo_dialect.passes.analysis.static_ops import surely_static_ops
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
@@ -44,7 +44,7 @@ _ASSOCIATIVE: dict[type[ops.HloOp], Callable[[int, int], int]] = {
 
 def _scalar_in(value: SSAValue) -> SSAValue | None:
     """The scalar, if `value` only wraps one in dimensions of one element."""
-    op = defining_op(value)
+    op = understood_op(value)
     wraps = isinstance(op, ops.ReshapeOp | ops.BroadcastOp) and op.shape.size == 1
     return op.args[0] if op and wraps and op.operand_shapes[0] == op.shape.with_dims(()) else None
 
@@ -85,7 +85,7 @@ def concatenate_of_concatenate(op: ops.ConcatenateOp, b: Rewrite) -> SSAValue | 
         return None
     parts, pending = [], list(op.args[::-1])
     while pending:
-        inner = defining_op(part := pending.pop())
+        inner = understood_op(part := pending.pop())
         if inner is not None and _merges_into(inner, op):
             pending += inner.args[::-1]
         else:
@@ -106,7 +106,7 @@ def slice_of_concatenate(
     static: Container[SSAValue] | None, op: ops.SliceOp, b: Rewrite
 ) -> SSAValue | None:
     """slice(concatenate(a, b, c)) => b, in a vector"""
-    joined = defining_op(op.operand)
+    joined = understood_op(op.operand)
     if not isinstance(joined, ops.ConcatenateOp) or op.shape.rank != 1 or op.slice[0].stride != 1:
         return None
     start = 0
@@ -123,7 +123,7 @@ def known_size(
     static: Container[SSAValue] | None, op: ops.GetDimensionSizeOp, b: Rewrite
 ) -> SSAValue | None:
     """get-dimension-size(set-dimension-size(x, n)) => n; get-dimension-size(static) => constant"""
-    source = defining_op(op.operand)
+    source = understood_op(op.operand)
     if isinstance(source, ops.SetDimensionSizeOp):
         return source.size if source.dimensions == op.dimensions else b.like(op, source.operand)
     if _is_static(op.operand, static):
@@ -152,7 +152,7 @@ def two_constants(op: ops.HloOp, b: Rewrite) -> SSAValue | None:
     """(n + a) + b => n + (a + b), and likewise for multiply, minimum and maximum"""
     if not (outer := _with_constant(op)):
         return None
-    combine, inner = _ASSOCIATIVE[type(op)], defining_op(outer[0])
+    combine, inner = _ASSOCIATIVE[type(op)], understood_op(outer[0])
     if (first := constant_of(outer[0])) is not None:
         return b.constant(_wrapped(combine(int(first), outer[1])))
     if type(inner) is not type(op) or not (sides := _with_constant(inner)):
@@ -170,7 +170,7 @@ def needless_limit(op: ops.HloOp, b: Rewrite) -> SSAValue | None:
     if op.shape == _SIZE and op.args[0] is op.args[1]:
         return op.args[0]
     sides = _with_constant(op)
-    if not sides or not isinstance(size := defining_op(sides[0]), ops.GetDimensionSizeOp):
+    if not sides or not isinstance(size := understood_op(sides[0]), ops.GetDimensionSizeOp):
         return None
     bound = size.operand_shapes[0].dims[size.dimensions[0]]
     is_needless = sides[1] <= 0 if isinstance(op, ops.MaximumOp) else 0 <= bound <= sides[1]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
@@ -227,7 +226,7 @@ def _is_passed_through(op: ops.LoopOp, index: int) -> bool:
 def _initial_splat(op: ops.LoopOp, index: int) -> Array | None:
     place = Tracer().trace(Place(op.init, (index,)))
     if (literal := place.literal) is not None:
-        return np.asarray(literal.array.flat[0]) if literal.is_splat else None
+        return literal.first_element if literal.is_splat else None
     return None if place.path else splat_of(place.value)
 
 

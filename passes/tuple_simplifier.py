@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.computations import has_control_edges
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 from hlo_dialect.passes.base import PatternPass
 from hlo_dialect.passes.editing.rewriting import (
     Rewrite,
@@ -21,7 +21,7 @@ from hlo_dialect.passes.editing.rewriting import (
 @rule(ops.GetTupleElementOp)
 def element_of_tuple(op: ops.GetTupleElementOp, b: Rewrite) -> SSAValue | None:
     """tuple(a, b)[0] => a"""
-    packed = defining_op(op.operand)
+    packed = understood_op(op.operand)
     if isinstance(packed, ops.TupleOp) and not has_control_edges(packed.result):
         element = packed.operands[op.index]
         return element if loses_nothing(op, element) else None
@@ -32,7 +32,7 @@ def element_of_tuple(op: ops.GetTupleElementOp, b: Rewrite) -> SSAValue | None:
 def tuple_of_elements(op: ops.TupleOp, b: Rewrite) -> SSAValue | None:
     """tuple(t[0], t[1]) => t"""
     whole = None
-    for position, element in enumerate(map(defining_op, op.args)):
+    for position, element in enumerate(map(understood_op, op.args)):
         if not isinstance(element, ops.GetTupleElementOp) or element.index != position:
             return None
         whole = whole or element.operand

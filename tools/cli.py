@@ -63,6 +63,10 @@ def make_parser(program: str, description: str) -> argparse.ArgumentParser:
         "--load", action="append", default=[], metavar="FILE.py",
         help="run a Python file first, so that it can register passes, custom calls or renderers",
     )  # fmt: skip
+    parser.add_argument(
+        "--module", type=filled, metavar="NAME_OR_NUMBER",
+        help="which of several modules in FILE to take; the first has the number 1",
+    )  # fmt: skip
     parser.add_argument("--platform", help=argparse.SUPPRESS)
     return parser
 
@@ -159,6 +163,7 @@ def run_command(
     parser: argparse.ArgumentParser, command: Command, argv: Sequence[str] | None
 ) -> int:
     """Gives the exit status: 0, 1 for a fault of the input, 2 for usage, 130 for Ctrl-C."""
+    _stand_in_for_closed_streams()
     with warnings.catch_warnings():
         _show_warnings_as(parser.prog)
         options = _parse_arguments(parser, argv)
@@ -180,7 +185,7 @@ def run_command(
             print(f"{parser.prog}: interrupted", file=sys.stderr)
             return 130
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EBADF):
                 raise
             # Python would try to write the rest at exit, and complain again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -188,6 +193,14 @@ def run_command(
                 return 0
             report(parser.prog, HloError(f"cannot write the output: {error.strerror}"))
             return 1
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Python makes them None. Results must not be lost in silence, so writing those fails."""
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
 
 
 def _show_warnings_as(program: str) -> None:

@@ -14,42 +14,48 @@ from hlo_dialect import ops
 from hlo_dialect.computations import entry, nested_ops, terminator
 from hlo_dialect.dynamic_dims import is_dynamic
 from hlo_dialect.errors import HloError, HloWarning, require
-from hlo_dialect.interpreters.budget import check_limits
+from hlo_dialect.interpreters.budget import check_arrays_fit, check_limits
 from hlo_dialect.interpreters.native.engine import Executable, to_llvm
 from hlo_dialect.interpreters.native.nests import has_generated_types
-from hlo_dialect.interpreters.native.target import host_target
+from hlo_dialect.interpreters.native.target import Target, host_target
 from hlo_dialect.interpreters.reference import evaluate
+from hlo_dialect.interpreters.unknown_attributes import drop_unknown_attributes
 from hlo_dialect.passes import native_preparation
 from hlo_dialect.passes.analysis.fusion_plan import Policy
 from hlo_dialect.passes.batchnorm_expander import BatchNormExpander
 from hlo_dialect.passes.call_inliner import CallInliner
 from hlo_dialect.passes.defuser import defuse
 from hlo_dialect.passes.editing.pattern_driver import PatternSet, apply_patterns
+from hlo_dialect.passes.expansions import expand_algorithm, expand_shuffle
 from hlo_dialect.passes.fusion import FuseComputation
 from hlo_dialect.passes.registry import run_passes
 from hlo_dialect.passes.sharding_remover import remove_marker
 from hlo_dialect.passes.stripping import DropAttributes, StripLayouts
 from hlo_dialect.structure import clone_module, collector_paused
+from hlo_dialect.tools.symbolic_shapes import has_symbolic_shapes, loaded_for_each_size
 
 if TYPE_CHECKING:
     from hlo_dialect.tools.dynamic_compiler import PaddedModule
 
 # On one device, running in order, these say nothing; they would only hold the passes back.
 _IRRELEVANT = frozenset({"sharding", "frontend_attributes", "control_id", "control_predecessors"})
-_EXPANDING = PatternSet([remove_marker, defuse, *BatchNormExpander().patterns()])
+_EXPANDING = PatternSet(
+    [remove_marker, defuse, expand_algorithm, expand_shuffle, *BatchNormExpander().patterns()]
+)
 _PREPARING = PatternSet(native_preparation.RULES)
 
 
-def prepared(module: ModuleOp) -> ModuleOp:
+def prepared(module: ModuleOp, target: Target | None = None) -> ModuleOp:
     """A copy of the module, optimised and fused as the native engine wants it."""
     module = clone_module(module)
+    drop_unknown_attributes(module)
     apply_patterns(module, [DropAttributes(_IRRELEVANT)], repeat=False)
     run_passes(module, [StripLayouts(), CallInliner(force=True)])
     apply_patterns(module, _EXPANDING)
     # By name: mypy crashes if the matchers' users join the import cycle through `__init__`.
     run_passes(module, "optimize")
     apply_patterns(module, _PREPARING)
-    policy = Policy(is_fusible=partial(has_generated_types, target=host_target()))
+    policy = Policy(is_fusible=partial(has_generated_types, target=target or host_target()))
     apply_patterns(module, [FuseComputation(policy)], repeat=False)
     return module
 
@@ -67,6 +73,7 @@ def executable_for(
     if not _is_hlo_alone(module):
         _warn_of_interpreting("it has ops of other dialects, or several results")
         return None
+    check_arrays_fit(module)
     with collector_paused():
         if not is_dynamic(module):
             executable = Executable(prepared(module), **options)
@@ -100,6 +107,8 @@ def compile(
     """
     limits = {"max_steps": max_steps, "max_memory": max_memory}
     check_limits(**limits)
+    if has_symbolic_shapes(module):
+        return loaded_for_each_size(module, lambda sized: compile(sized, **limits))
     native = executable_for(module, **limits)
     return native[1] if native else partial(evaluate, clone_module(module), **limits)
 

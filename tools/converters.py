@@ -6,6 +6,7 @@ one in a process of its own, which is this file.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import subprocess
@@ -14,11 +15,16 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from hlo_dialect.errors import HloError
+from hlo_dialect.syntax import quote
 from hlo_dialect.tools import jaxlib_private as xla
+from hlo_dialect.tools.stablehlo_input import with_elided_constants, with_inline_weights
 
 Converter: TypeAlias = Callable[[bytes], bytes]
 
 BYTECODE_MAGIC = b"ML\xefR"
+# The custom call that stands for a whole StableHLO module with symbolic shapes.
+SYMBOLIC_MODULE = "hlo.symbolic_module"
+_SYMBOLIC = "jax.uses_shape_polymorphism = true"
 _REFUSED = 3
 _SECONDS, _BYTES_PER_SECOND = 60, 100_000
 # The converters leave out how many devices there are. These are its names in MLIR and in HLO.
@@ -31,14 +37,38 @@ def proto_to_hlo(proto: bytes) -> bytes:
 
 
 def stablehlo_to_hlo(code: bytes) -> bytes:
+    """If its shapes are symbolic, a module that keeps the StableHLO until their sizes are known."""
     with xla.refusals("XLA cannot read the StableHLO"):
-        heading, _, rest = xla.proto_to_text(xla.stablehlo_to_proto(code)).partition("\n")
         is_text = not code.startswith(BYTECODE_MAGIC)
-        attributes = code.decode() if is_text else xla.bytecode_attributes(code)
+        outline = code.decode() if is_text else xla.to_text(code, weights=False)
+        # The outline of bytecode shows every large constant as a resource that was left out.
+        has_resources = bool(
+            re.search("dense_resource<" + "(?!__elided__)" * (not is_text), outline)
+        )
+        if has_resources or _SYMBOLIC in outline:
+            text = with_inline_weights(outline if is_text else xla.to_text(code))
+            if _SYMBOLIC in outline:
+                return _waiting_for_sizes(text).encode()
+            code = text.encode()
+        heading, _, rest = xla.proto_to_text(xla.stablehlo_to_proto(code)).partition("\n")
     for theirs, ours in DEVICE_COUNTS.items():
-        if (found := re.search(rf"{re.escape(theirs)} = (\d+)", attributes)) and found[1] != "1":
+        if (found := re.search(rf"{re.escape(theirs)} = (\d+)", outline)) and found[1] != "1":
             heading += f", {ours}={found[1]}"
-    return f"{heading}\n{rest}".encode()
+    return f"{heading}\n{with_elided_constants(rest) if has_resources else rest}".encode()
+
+
+def _waiting_for_sizes(text: str) -> str:
+    """XLA makes the signature of a `main` that is one custom call, and that holds the text."""
+    shell = xla.proto_to_text(xla.stablehlo_to_proto(xla.shell_of_main(text, SYMBOLIC_MODULE)))
+    target = f'custom_call_target="{SYMBOLIC_MODULE}"'
+    return shell.replace(target, f"{target}, backend_config={quote(text)}")
+
+
+def symbolic_to_hlo(request: bytes) -> bytes:
+    """`request` is JSON: StableHLO text with symbolic shapes, and the sizes of each argument."""
+    text, sizes = json.loads(request)
+    with xla.refusals("the arguments do not fit the module's symbolic shapes"):
+        return stablehlo_to_hlo(xla.with_argument_sizes(text, sizes))
 
 
 def hlo_to_stablehlo(text: bytes) -> bytes:

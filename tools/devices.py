@@ -14,6 +14,7 @@ from xdsl.ir import Operation
 from hlo_dialect import ops
 from hlo_dialect.computations import entry_function, get_attribute, nested_blocks, nested_ops
 from hlo_dialect.errors import clipped, require
+from hlo_dialect.meshes import Mesh
 from hlo_dialect.ops.collectives import CollectiveOp, GroupedOp, PermuteOp
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.sharding import Sharding
@@ -64,7 +65,7 @@ def spread_of(module: ModuleOp) -> Spread:
         if _names_partitions(op)
     ]
     meshes = re.findall(r"#sdy\.mesh<(.*?)>", heading_attribute(module, "frontend_attributes"))
-    annotated = [*map(_mesh_size, meshes), *map(_devices_in, _shardings(module))]
+    annotated = [*(Mesh.parse(each).size for each in meshes), *map(_devices_in, _shardings(module))]
     partitions = stated_count(module, "num_partitions") or max([1, *named, *annotated])
     # XLA's partitioner removes the markers, and renames the entry.
     is_partitioned = not any(map(_is_marker, instructions)) and (
@@ -107,17 +108,7 @@ def _devices_named(op: CollectiveOp) -> int:
     if isinstance(op, PermuteOp):
         return 1 + max(map(max, op.source_target_pairs), default=0)
     assert isinstance(op, GroupedOp)
-    spelled = op.replica_groups.spelling
-    if spelled.startswith("mesh"):
-        return _mesh_size(spelled)
-    if spelled.startswith("["):
-        return math.prod(map(int, re.findall(r"\d+", spelled.partition("]")[0])))
-    return 1 + max(map(int, re.findall(r"\d+", spelled)), default=0)
-
-
-def _mesh_size(mesh: str) -> int:
-    """Of `["a"=2, "b"=4]`, with either kind of quotes."""
-    return math.prod(map(int, re.findall(r"""["']\s*=\s*(\d{1,9})""", mesh)))
+    return 1 + max((max(group, default=0) for group in op.replica_groups.groups), default=0)
 
 
 def _shardings(module: ModuleOp) -> Iterator[Sharding]:
@@ -130,4 +121,4 @@ def _shardings(module: ModuleOp) -> Iterator[Sharding]:
 def _devices_in(sharding: Sharding) -> int:
     if sharding.grid:
         return math.prod(sharding.grid.dims)
-    return max(1 + (sharding.device or 0), _mesh_size(sharding.mesh))
+    return max(1 + (sharding.device or 0), Mesh.parse(sharding.mesh).size)

@@ -19,6 +19,7 @@ from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import checked_arguments, leaves, owned, packed
 from hlo_dialect.interpreters.reference.custom_calls import register_custom_call
 from hlo_dialect.interpreters.reference.live_arrays import resized, with_bindings
+from hlo_dialect.interpreters.unknown_attributes import drop_unknown_attributes
 from hlo_dialect.ops.checks import describe
 from hlo_dialect.passes.analysis.dynamic_sizes.inference import Inference
 from hlo_dialect.passes.analysis.dynamic_sizes.sizes import SizePath, Sizes, dynamic_sizes
@@ -66,7 +67,8 @@ class PaddedModule(Padder):
         self._parameters = Shape.tuple_of(map(shape_of, self._original.args))
         self._sizes_in: Sequence[SizePath] = ()
         self._sizes_out: Sequence[SizePath] = ()
-        super().__init__(Inference(clone_module(module), handlers={}, guard=_guard))
+        drop_unknown_attributes(module := clone_module(module))
+        super().__init__(Inference(module, handlers={}, guard=_guard))
         self.run()
 
     def give_result(self, b: Masks, value: SSAValue, declared: Shape, sizes: Sizes) -> SSAValue:

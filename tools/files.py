@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from hlo_dialect.errors import HloError
+from hlo_dialect.errors import HloError, require
 from hlo_dialect.limits import MAX_TEXT_BYTES
-from hlo_dialect.tools.formats import Source
+from hlo_dialect.tools.formats import Source, chosen_module
 
 _TOO_LARGE = "it is larger than the limit of 1 GiB"
 
@@ -25,6 +25,7 @@ def read_bytes(path: str) -> bytes:
     """The contents of a file, unzipped if its name ends in .gz. `-` is standard input."""
     try:
         if path == "-":
+            require(sys.stdin, "cannot read standard input: it is closed")
             data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
         elif os.stat(path).st_size > MAX_TEXT_BYTES:
             raise HloError(f"cannot read {path}: {_TOO_LARGE}")
@@ -40,6 +41,11 @@ def read_bytes(path: str) -> bytes:
 
 def read_source(path: str) -> Source:
     return Source.of(read_bytes(path), "<stdin>" if path == "-" else path)
+
+
+def read_module_source(path: str, choice: str | None) -> Source:
+    """The one module of a file, or the one that `--module` picks."""
+    return chosen_module(read_source(path).modules(), choice, "--module=")
 
 
 def check_writable(path: str) -> None:

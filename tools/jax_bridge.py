@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, wraps
 from io import BytesIO
 from typing import Any
 
@@ -18,7 +18,7 @@ from hlo_dialect.errors import HloError, require_module
 from hlo_dialect.literals import ELIDED
 from hlo_dialect.ops.asynchronous import WRAPPER_MARK, DoneOp, StartOp
 from hlo_dialect.ops.base import blame, defining_op
-from hlo_dialect.ops.collectives import PermuteOp
+from hlo_dialect.ops.collectives import GroupedOp, PermuteOp
 from hlo_dialect.ops.transfers import TransferOp
 from hlo_dialect.ops.values import is_elided
 from hlo_dialect.passes.bitcast_expander import expand_bitcast
@@ -26,7 +26,9 @@ from hlo_dialect.passes.dce import EraseDeadInstructions, erase_uncalled_functio
 from hlo_dialect.passes.defuser import Defuser
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
+from hlo_dialect.passes.expansions import expand_algorithm, expand_order, expand_shuffle
 from hlo_dialect.passes.stripping import DropAttributes
+from hlo_dialect.replica_groups import ReplicaGroups
 from hlo_dialect.structure import clone_module, clone_region
 from hlo_dialect.text import parse, to_hlo_text
 from hlo_dialect.tools import converters
@@ -49,17 +51,46 @@ def from_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Modu
     """The module that `jax.jit(function)` would hand to XLA for these arguments.
 
     Its parameters are the leaves of the arguments, in the order of `jax.tree.leaves`. A function
-    that is jitted already keeps its static arguments and its shardings.
+    that is jitted already, by JAX, Flax or Equinox, keeps its static arguments and its shardings.
     """
     xla.require_jax("hlo.from_jax")
-    import jax
-
     _hide_from_stack_frames()
-    jitted: Any = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
-    lowered = xla.lower_with_all_arguments(jitted.trace(*args, **kwargs))
+    lowered = xla.lower_with_all_arguments(_traced(function, args, kwargs))
     lowered.compiler_ir().operation.write_bytecode(code := BytesIO())
     text = converters.stablehlo_to_hlo(code.getvalue()).decode()
     return parse(text, filename=f"<{getattr(function, '__name__', 'function')} as HLO>")
+
+
+def _traced(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    import jax
+
+    if hasattr(function, "trace"):
+        traced = function.trace(*args, **kwargs)
+        # Flax wraps JAX's own, whose results include the state that the function changed.
+        return getattr(traced, "traced", traced)
+    # Equinox's, which can be lowered but not traced, takes Python's numbers as static too.
+    traceable = () if hasattr(function, "lower") else (int, float, complex)
+    leaves, tree = jax.tree.flatten((args, kwargs))
+    is_traced = [_is_array(leaf) or isinstance(leaf, traceable) for leaf in leaves]
+
+    @wraps(function, updated=())
+    def on_arrays(*some_args: Any, **some_kwargs: Any) -> Any:
+        given = iter(jax.tree.leaves((some_args, some_kwargs)))
+        merged = (next(given) if flag else x for x, flag in zip(leaves, is_traced, strict=True))
+        all_args, all_kwargs = jax.tree.unflatten(tree, merged)
+        result = function(*all_args, **all_kwargs)
+        return jax.tree.map(
+            lambda x: x if _is_array(x) or isinstance(x, traceable) else None, result
+        )
+
+    arrays = (x if flag else None for x, flag in zip(leaves, is_traced, strict=True))
+    some_args, some_kwargs = jax.tree.unflatten(tree, arrays)
+    # JAX finds the parameters' names through `__wrapped__`.
+    return jax.jit(on_arrays).trace(*some_args, **some_kwargs)
+
+
+def _is_array(leaf: Any) -> bool:
+    return hasattr(leaf, "shape") and hasattr(leaf, "dtype")
 
 
 @cache
@@ -117,7 +148,11 @@ def portable(module: ModuleOp) -> ModuleOp:
     for function in functions(module):
         function.attributes.pop(WRAPPER_MARK, None)
     Defuser().run(module)
-    apply_patterns(module, [expand_bitcast, _run_at_once, _split_collective])
+    apply_patterns(
+        module, [expand_bitcast, expand_order, expand_shuffle, _run_at_once, _split_collective]
+    )
+    # XLA's converter drops an algorithm, and refuses or misreads groups over a mesh.
+    apply_patterns(module, [expand_algorithm, _list_groups], repeat=False)
     apply_patterns(module, [DropAttributes(frozenset({"layout"}), _is_custom_call)], repeat=False)
     apply_patterns(module, [_forward])
     for op in reversed(nested_ops(module)):
@@ -150,6 +185,15 @@ def _forward(op: ops.HloOp, b: Rewrite) -> SSAValue | None:
     if op.shape == op.operand_shapes[0]:
         b.rewriter.replace_all_uses_with(op.result, op.args[0])
     return None
+
+
+@rule(GroupedOp)
+def _list_groups(op: GroupedOp, b: Rewrite) -> SSAValue | None:
+    """mesh['x'=2] {'x'} => {{0,1}}"""
+    if not op.replica_groups.is_over_mesh:
+        return None
+    op.replica_groups = ReplicaGroups.listing(op.replica_groups.groups)
+    return op.result
 
 
 @rule(DoneOp)

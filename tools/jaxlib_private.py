@@ -1,7 +1,7 @@
-"""Every use of the private parts of jaxlib and JAX. They are those of versions 0.10.2 to 0.10.x.
+"""Every use of the private parts of jaxlib and JAX. Nothing here is imported before it is used.
 
-The range is also that of the `jax` extra in pyproject.toml. To widen it, change both and run
-the tests whose names hold `jax` or `xla`. Nothing here is imported before it is used.
+They have been the same from 0.10.2 on. If a later version drops one, the feature that needs it says
+so, and the others go on working.
 """
 
 from __future__ import annotations
@@ -9,13 +9,18 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from io import BytesIO
+from typing import Any, ParamSpec, TypeVar
 
 from hlo_dialect.errors import HloError, clipped
 
-OLDEST, FIRST_UNSUPPORTED = (0, 10, 2), (0, 11)
+# Also the bound of the `jax` extra in pyproject.toml.
+OLDEST = (0, 10, 2)
+P = ParamSpec("P")
+T = TypeVar("T")
 _INSTALL = 'run pip install ".[jax]" in a clone of hlo-dialect'
 _CONSTANT = re.compile(r'^[^\n"]*? constant\((?:/\*[\w=]*\*/|[^\n="])*+', re.MULTILINE)
 _MINUS_ZERO = re.compile(r"(?<=[({ /])-0(?=[,)} ])")
@@ -30,25 +35,51 @@ def require_jax(feature: str) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     from jaxlib.version import __version__ as version
 
-    if not OLDEST <= tuple(map(int, re.findall(r"\d+", version))) < FIRST_UNSUPPORTED:
-        oldest, first = (".".join(map(str, each)) for each in (OLDEST, FIRST_UNSUPPORTED))
-        raise HloError(f"{feature} needs jaxlib>={oldest},<{first}, not {version}: {_INSTALL}")
+    if tuple(map(int, re.findall(r"\d+", version))) < OLDEST:
+        oldest = ".".join(map(str, OLDEST))
+        raise HloError(f"{feature} needs jaxlib>={oldest}, not {version}: {_INSTALL}")
+
+
+def _needed_for(feature: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Turns the lack of a private name, or a change in how it is called, into an `HloError`."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+            try:
+                return function(*args, **kwargs)
+            except (ImportError, AttributeError, TypeError) as error:
+                # From deeper down, it is about the user's function or arguments.
+                assert error.__traceback__ and error.__traceback__.tb_next
+                if error.__traceback__.tb_next.tb_next and not isinstance(error, ImportError):
+                    raise
+                from jaxlib.version import __version__ as version
+
+                problem = clipped(str(error).partition("\n")[0], 200)
+                raise HloError(
+                    f"{feature} does not work with jaxlib {version}: {problem}"
+                ) from None
+
+        return guarded
+
+    return decorate
 
 
 @contextmanager
 def refusals(what: str) -> Iterator[None]:
     """Turns the errors of XLA and MLIR into an `HloError` that begins with `what`."""
-    from jaxlib import _jax
-    from jaxlib.mlir import ir
-
     try:
         yield
-    except (_jax.JaxRuntimeError, ir.MLIRError) as error:
+    except Exception as error:
+        # MLIR's goes by its name, since the module that defines it is private.
+        if not isinstance(error, RuntimeError) and type(error).__name__ != "MLIRError":
+            raise
         text = re.sub(r"^[A-Z_]+: |<unknown>:0: error: ", "", str(error))
         lines = [line for line in text.splitlines() if not _NOISE.search(line)]
         raise HloError(f"{what}: " + "\n".join(clipped(line, 400) for line in lines[:4])) from None
 
 
+@_needed_for("reading XLA's protos")
 def proto_to_text(proto: bytes) -> str:
     """An `HloModuleProto` as HLO text."""
     from jaxlib import _hlo
@@ -60,6 +91,7 @@ def proto_to_text(proto: bytes) -> str:
     return _with_signed_zeros(module.to_string(options))
 
 
+@_needed_for("handing HLO to XLA")
 def text_to_proto(text: str) -> bytes:
     from jaxlib import _hlo
 
@@ -73,6 +105,7 @@ def _with_signed_zeros(text: str) -> str:
     return _CONSTANT.sub(lambda found: _MINUS_ZERO.sub("-0.0", found[0]), text)
 
 
+@_needed_for("reading StableHLO")
 def stablehlo_to_proto(code: bytes) -> bytes:
     """From text or bytecode, be it a portable artifact or not."""
     from jaxlib import _jax
@@ -81,6 +114,7 @@ def stablehlo_to_proto(code: bytes) -> bytes:
     return proto
 
 
+@_needed_for("StableHLO")
 def _mlir_context() -> Any:
     """JAX has one like it, but takes several times as long to import as jaxlib."""
     from jaxlib.mlir import ir
@@ -96,15 +130,72 @@ def _mlir_context() -> Any:
     return context
 
 
-def bytecode_attributes(code: bytes) -> str:
-    """The attributes of the module, as MLIR text spells them."""
+@_needed_for("reading StableHLO")
+def to_text(code: bytes, *, weights: bool = True) -> str:
+    """From bytecode. Without `weights` it is quick, and only good for looking things up."""
     from jaxlib import _jax
 
     with _mlir_context() as context:
-        attributes = _jax.mlir.deserialize_portable_artifact(code, context).operation.attributes
-        return ", ".join(f"{name} = {attributes[name]}" for name in attributes)
+        module = _jax.mlir.deserialize_portable_artifact(code, context)
+        limit = None if weights else 0
+        text: str = module.operation.get_asm(
+            enable_debug_info=weights, large_elements_limit=limit, large_resource_limit=limit
+        )
+        return text
 
 
+@_needed_for("reading symbolic shapes")
+def shell_of_main(text: str, target: str) -> bytes:
+    """A module with the signature of that in `text`, whose work is done by one custom call."""
+    from jaxlib.mlir import ir
+
+    with _mlir_context():
+        module = ir.Module.parse(text)
+        main = ir.SymbolTable(module.operation)["main"]
+        signature = ir.TypeAttr(main.attributes["function_type"]).value
+        name = re.search(r"^module (@\S+)", text, re.MULTILINE)
+        arguments = [f"%a{number}" for number in range(len(signature.inputs))]
+        results = ", ".join(f"%r{number}" for number in range(len(signature.results)))
+        typed = (f"{each}: {kind}" for each, kind in zip(arguments, signature.inputs, strict=True))
+        outputs = ", ".join(map(str, signature.results))
+        return f"""module {name[1] if name else ""} {{
+          func.func @main({", ".join(typed)}) -> ({outputs}) {{
+            {results} = stablehlo.custom_call @{target}({", ".join(arguments)}) : {signature}
+            return {results} : {outputs}
+          }}
+        }}""".encode()
+
+
+@_needed_for("reading symbolic shapes")
+def with_argument_sizes(text: str, sizes: Sequence[Sequence[int]]) -> bytes:
+    """The module with static shapes throughout, given those of its arguments."""
+    from jaxlib import _jax
+    from jaxlib.mlir import ir
+
+    with _mlir_context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        del module.operation.attributes["jax.uses_shape_polymorphism"]
+        main = ir.SymbolTable(module.operation)["main"]
+        block = main.regions[0].blocks[0]
+        for argument, dims in zip(block.arguments, sizes, strict=True):
+            symbolic = argument.type
+            if isinstance(symbolic, ir.RankedTensorType) and not symbolic.has_static_shape:
+                # What reads it still expects the symbolic type, until the refinement gets there.
+                start = ir.InsertionPoint.at_block_begin(block)
+                cast = ir.Operation.create("stablehlo.convert", [symbolic], [argument], ip=start)
+                argument.replace_all_uses_except(cast.result, cast)
+                argument.set_type(ir.RankedTensorType.get(dims, symbolic.element_type))
+        results = ir.TypeAttr(main.attributes["function_type"]).value.results
+        signature = ir.FunctionType.get([each.type for each in block.arguments], results)
+        main.attributes["function_type"] = ir.TypeAttr.get(signature)
+        module.operation.write_bytecode(code := BytesIO())
+    refined: bytes = _jax.mlir.refine_polymorphic_shapes(
+        code.getvalue(), enable_shardy="sdy." in text
+    )
+    return refined
+
+
+@_needed_for("writing StableHLO")
 def proto_to_bytecode(proto: bytes) -> bytes:
     """StableHLO, with MHLO for the ops that it lacks. The entry's tuples become their leaves."""
     from jaxlib import _jax
@@ -113,6 +204,7 @@ def proto_to_bytecode(proto: bytes) -> bytes:
     return code
 
 
+@_needed_for("writing StableHLO")
 def without_mhlo(code: bytes) -> bytes:
     """Gives ops such as erf and topk their portable spelling, as custom calls."""
     from jaxlib import _jax
@@ -121,6 +213,7 @@ def without_mhlo(code: bytes) -> bytes:
     return portable
 
 
+@_needed_for("writing StableHLO")
 def load_bytecode(code: bytes, counts: Mapping[str, int]) -> Any:
     """A verified MLIR module, with `counts` among its attributes."""
     from jaxlib.mlir import ir, passmanager
@@ -134,12 +227,14 @@ def load_bytecode(code: bytes, counts: Mapping[str, int]) -> Any:
     return module
 
 
+@_needed_for("hlo.from_jax")
 def lower_with_all_arguments(traced: Any) -> Any:
     """Lower what `jax.jit(f).trace` gave, keeping the arguments that `f` does not read."""
     traced._params = traced._params | {"keep_unused": True}
     return traced.lower()
 
 
+@_needed_for("the xla engine")
 def compile_for(
     devices: Sequence[Any], module: Any, *, replicas: int, partitioner: str | None
 ) -> Any:
@@ -160,6 +255,7 @@ def compile_for(
     return devices[0].client.compile_and_load(module, _jax.DeviceList(tuple(devices)), options)
 
 
+@_needed_for("the xla engine")
 def shardings_of(executable: Any) -> tuple[list[str], list[str]]:
     """How the partitioner spread each parameter and each result, as HLO text spells it."""
     from jaxlib import _hlo
@@ -170,6 +266,7 @@ def shardings_of(executable: Any) -> tuple[list[str], list[str]]:
     return spelled(executable.get_parameter_shardings()), spelled(executable.get_output_shardings())
 
 
+@_needed_for("the xla engine")
 def execute(executable: Any, arguments: Sequence[Any]) -> list[list[Any]]:
     """For each result, the array on each device."""
     results = executable.execute_sharded(arguments).disassemble_into_single_device_arrays()

@@ -18,7 +18,7 @@ from hlo_dialect.passes.registry import find_pass, pass_names
 from hlo_dialect.passes.stripping import ElideConstants, StripLayouts, StripMetadata
 from hlo_dialect.tools import cli
 from hlo_dialect.tools.files import check_writable, read_source, write_text
-from hlo_dialect.tools.formats import Source
+from hlo_dialect.tools.formats import Source, chosen_module
 from hlo_dialect.tools.pipeline import add_pipeline_arguments, passes_of, run_pipeline, working_on
 from hlo_dialect.tools.stages import STAGES
 
@@ -39,6 +39,7 @@ def make_parser() -> ArgumentParser:
         action="store_true",
         help="read the parts between '// -----' lines as separate modules",
     )
+    cli.add_inputs_argument(parser, "arguments that give symbolic shapes their sizes")
     add("--list-passes", action="store_true", help="list the passes and their options")
     add("--list-stages", action="store_true", help="list what --stage can write")
     add = parser.add_argument_group("for reading, applied after the passes").add_argument
@@ -85,8 +86,12 @@ def _run(options: Namespace) -> int:
     passes = passes_of(options)
     check_writable(options.output)
     whole = read_source(options.file)
+    parts = _split(whole) if options.split_input_file else [whole]
+    sources = [module for part in parts for module in part.modules()]
+    if options.module or _writes_one_module(options.stage):
+        sources = [chosen_module(sources, options.module, "--module=")]
     outputs, failed = [], False
-    for source in _split(whole) if options.split_input_file else [whole]:
+    for source in sources:
         try:
             outputs.append(_process(source, passes, options))
         except HloError as error:
@@ -108,9 +113,13 @@ def _check_flags(options: Namespace) -> None:
     need(options.radius is None or options.around is not None, "--radius needs --around")
     need(options.depth is None or options.instruction, "--depth needs --instruction")
     need(
-        not (options.split_input_file and (stage == "cost-json" or (draws and stage != "dot"))),
+        not (options.split_input_file and _writes_one_module(stage)),
         f"--stage={stage} writes one module to a file, so it cannot --split-input-file",
     )
+
+
+def _writes_one_module(stage: str | None) -> bool:
+    return stage == "cost-json" or (stage not in (None, "dot") and STAGES[stage or ""].draws)
 
 
 def _process(source: Source, passes: Sequence[ModulePass], options: Namespace) -> str:
@@ -145,12 +154,11 @@ def _reading_aids(
 
 
 def _split(source: Source) -> list[Source]:
-    """The lines before each part are left empty, so that errors have the file's numbers."""
-    parts, lines = [], 0
+    parts, line = [], 1
     for text in _SEPARATOR.split(source.text):
         if not _ONLY_COMMENTS.fullmatch(text):
-            parts.append(Source(source.filename, "\n" * lines + text))
-        lines += text.count("\n")
+            parts.append(Source(source.filename, text, first_line=line))
+        line += text.count("\n")
     return parts or [source]
 
 

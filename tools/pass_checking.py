@@ -191,7 +191,7 @@ class PassChecker:
             for array in leaves(argument):
                 text = summary(array)
                 if "..." in text and mask is not None and mask.shape == array.shape:
-                    text += f"\n  at that index: {array.flat[mask.argmax()]!s}"
+                    text += f"\n  at that index: {array.reshape(-1)[mask.argmax()]!s}"
                 name = describe_parameter(entry(self._before), number)
                 yield f"  {name}: {text}".replace("\n", "\n  ")
         if len(arguments) > _SHOWN_ARGUMENTS:

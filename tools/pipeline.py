@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from hlo_dialect import ops
 from hlo_dialect.computations import entry, nested_ops
-from hlo_dialect.errors import HloError
+from hlo_dialect.dynamic_dims import has_dynamic_type
+from hlo_dialect.errors import HloError, HloWarning
 from hlo_dialect.passes.registry import parse_passes, run_pass
+from hlo_dialect.shapes import shape_of
 from hlo_dialect.text import to_hlo_text, to_mlir
 from hlo_dialect.tools.cli import Joined, require_usage
 from hlo_dialect.tools.files import check_writable
@@ -62,7 +66,7 @@ def passes_of(options: Namespace) -> list[ModulePass]:
 @contextmanager
 def working_on(source: Source, options: Namespace) -> Iterator[ModuleOp]:
     """The module. Errors in the block get their place in the source."""
-    module = source.parse(verify=not options.no_verify)
+    module = with_known_sizes(source.parse(verify=not options.no_verify), options)
     try:
         with source.located():
             yield module
@@ -71,6 +75,25 @@ def working_on(source: Source, options: Namespace) -> Iterator[ModuleOp]:
         if options.no_verify and not isinstance(error, HloError | OSError | MemoryError):
             source.parse()
         raise
+
+
+def with_known_sizes(module: ModuleOp, options: Namespace) -> ModuleOp:
+    """The module, or if its shapes are symbolic, that for the sizes of `--inputs`."""
+    functions = (op for op in module.body.block.ops if isinstance(op, FuncOp))
+    parameters = (each for op in functions for block in op.body.blocks for each in block.args)
+    if not any(has_dynamic_type(each) and shape_of(each).is_unbounded for each in parameters):
+        return module
+    # Not at the top, as they bring an engine with them.
+    from hlo_dialect.tools.array_files import load_outlines
+    from hlo_dialect.tools.symbolic_shapes import has_symbolic_shapes, with_sizes_of
+
+    if not has_symbolic_shapes(module):
+        return module
+    if options.inputs:
+        return with_sizes_of(module, load_outlines(options.inputs.split(","), entry(module)))
+    message = "the module's shapes are symbolic, so it stays one custom call; --inputs gives sizes"
+    warnings.warn(message, HloWarning, 2)
+    return module
 
 
 class _Step(NamedTuple):
@@ -122,10 +145,9 @@ def _checker(module: ModuleOp, options: Namespace) -> PassChecker:
     from hlo_dialect.tools.array_files import load_arguments
     from hlo_dialect.tools.pass_checking import PassChecker
 
+    given = load_arguments(options.inputs.split(","), entry(module)) if options.inputs else None
     # hlo-run has these options.
-    paths, seed = getattr(options, "inputs", None), getattr(options, "seed", 0)
-    given = load_arguments(paths.split(","), entry(module)) if paths else None
-    max_steps = getattr(options, "max_steps", None)
+    seed, max_steps = getattr(options, "seed", 0), getattr(options, "max_steps", None)
     try:
         return PassChecker(module, seed=seed, arguments=given, max_steps=max_steps)
     except HloError as error:

@@ -22,7 +22,8 @@ from hlo_dialect.passes.registry import parse_passes
 from hlo_dialect.text import to_hlo_text
 from hlo_dialect.tools import cli, engines
 from hlo_dialect.tools.array_files import load_arguments
-from hlo_dialect.tools.files import check_writable, read_source, write_text
+from hlo_dialect.tools.files import check_writable, read_module_source, write_text
+from hlo_dialect.tools.pipeline import with_known_sizes
 from hlo_dialect.tools.progress import showing_progress
 from hlo_dialect.tools.search import Reduction
 from hlo_dialect.tools.shrinking import with_arguments
@@ -105,8 +106,8 @@ def _stopping_tidily() -> Iterator[None]:
 
 
 def _read(options: Namespace) -> ModuleOp:
-    source = read_source(options.file)
-    module = source.parse()
+    source = read_module_source(options.file, options.module)
+    module = with_known_sizes(source.parse(), options)
     with source.located():
         if options.random_constants:
             fill_elided_constants(module, options.seed)

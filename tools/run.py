@@ -8,6 +8,7 @@ import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +17,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import entry, nested_ops, terminator
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import checked_arguments, describe_parameter
-from hlo_dialect.interpreters.budget import check_memory, trips_so_far
+from hlo_dialect.interpreters.budget import check_arrays_fit, check_memory, trips_so_far
 from hlo_dialect.interpreters.random_inputs import fill_elided_constants, random_arguments
 from hlo_dialect.literals import ELIDED
 from hlo_dialect.ops.base import blame, tuple_or_single
@@ -26,12 +27,12 @@ from hlo_dialect.tools import cli, engines
 from hlo_dialect.tools.array_files import load_arguments, save_results
 from hlo_dialect.tools.comparison import Comparison, Tolerance, difference
 from hlo_dialect.tools.devices import Spread, running_spread
-from hlo_dialect.tools.files import check_writable, read_source
+from hlo_dialect.tools.files import check_writable, read_module_source
 from hlo_dialect.tools.nan_report import nan_report
 from hlo_dialect.tools.pipeline import add_pipeline_arguments, passes_of, run_pipeline, working_on
 from hlo_dialect.tools.profiling import profile, profile_table
 from hlo_dialect.tools.progress import showing_progress
-from hlo_dialect.tools.shards import random_arguments_by_copy
+from hlo_dialect.tools.shards import arguments_by_copy, random_arguments_by_copy
 from hlo_dialect.tools.summaries import result_lines
 
 
@@ -77,7 +78,7 @@ def _run(options: Namespace) -> int:
     _check_flags(options)
     passes = passes_of(options)
     limits = {"max_steps": options.max_steps, "max_memory": options.max_memory}
-    source = read_source(options.file)
+    source = read_module_source(options.file, options.module)
     with working_on(source, options) as module, _interruptible(options):
         with showing_progress(_status):
             _settle_elided_constants(module, options)
@@ -153,6 +154,7 @@ def _settle_elided_constants(module: ModuleOp, options: Namespace) -> None:
 
 def _arguments(module: ModuleOp, options: Namespace) -> Sequence[Any]:
     block = entry(module)
+    check_arrays_fit(module)
     spread = running_spread(module) if options.engine == "xla" else Spread()
     require(
         spread.copies == 1 or not (options.trace_nan or options.compare_with),
@@ -161,7 +163,12 @@ def _arguments(module: ModuleOp, options: Namespace) -> Sequence[Any]:
         spread.copies,
     )
     if options.inputs:
-        loaded = load_arguments(options.inputs.split(","), block)
+        loaded = load_arguments(
+            options.inputs.split(","),
+            block,
+            check=partial(arguments_by_copy, spread=spread),
+            max_memory=options.max_memory,
+        )
         return loaded if spread.copies > 1 else checked_arguments(block, loaded)
     total = 0
     for parameter in block.args:

@@ -22,7 +22,7 @@ def summary(array: Array) -> str:
         return f"{describe_value(array)} {Literal.of(array)}"
     if not array.size:
         return describe_value(array)
-    first = str(Literal.of(array.flat[:_SHOWN_FIRST])).removesuffix("}")
+    first = str(Literal.of(array.reshape(-1)[:_SHOWN_FIRST])).removesuffix("}")
     return f"{describe_value(array)} {first}, ...}}\n  {_statistics(array)}"
 
 

@@ -7,6 +7,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import warnings
 from argparse import Namespace
 from contextlib import suppress
@@ -26,8 +27,8 @@ from hlo_dialect.tools.files import write_text
 from hlo_dialect.tools.freedoms import unexplained_differences
 from hlo_dialect.tools.pass_checking import MOST_STEPS, check_passes
 
-# What a shell ends with when it cannot run the command.
-_NOT_RUN = (126, 127)
+# What a shell ends with when it cannot run the command. The last is Windows'.
+_NOT_RUN = (126, 127, 9009)
 
 
 class Verdict(Enum):
@@ -48,7 +49,7 @@ class Script:
 
     def __init__(self, command: str, folder: Path) -> None:
         self._candidate, self._log = folder / "candidate.hlo", folder / "log"
-        self._command = f"{command} {shlex.quote(str(self._candidate))}"
+        self._command = f"{command} {_quoted(str(self._candidate))}"
 
     def __call__(self, text: str, seconds: float | None) -> Outcome:
         write_text(str(self._candidate), text)
@@ -62,9 +63,7 @@ class Script:
         except subprocess.TimeoutExpired:
             return Outcome(Verdict.HANGS)
         finally:
-            # With all that the script started.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _end_with_its_children(process.pid)
             process.wait()
         last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
         if status in _NOT_RUN:
@@ -73,6 +72,19 @@ class Script:
 
     def close(self) -> None:
         pass
+
+
+def _quoted(path: str) -> str:
+    """For the system's shell."""
+    return subprocess.list2cmdline([path]) if sys.platform == "win32" else shlex.quote(path)
+
+
+def _end_with_its_children(process: int) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process)], capture_output=True)
+    else:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process, signal.SIGKILL)
 
 
 class Worker:

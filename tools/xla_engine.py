@@ -15,7 +15,9 @@ from hlo_dialect.element_types import Array
 from hlo_dialect.errors import HloError, HloWarning, require
 from hlo_dialect.interpreters.arguments import packed, token
 from hlo_dialect.interpreters.budget import check_memory
+from hlo_dialect.interpreters.reference.custom_calls import missing_computation
 from hlo_dialect.ops.base import blame, tuple_or_single
+from hlo_dialect.ops.control_flow import MISSING_COMPUTATION
 from hlo_dialect.ops.transfers import TransferOp
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.sharding_remover import remove_marker
@@ -127,6 +129,8 @@ def _check_runnable(module: ModuleOp, max_steps: int | None) -> None:
             raise blame(op, HloError("it talks to another program, and this run has none"))
         if isinstance(op, ops.CustomCallOp) and op.is_host_callback():
             raise blame(op, HloError("it calls back into the Python program that made the dump"))
+        if isinstance(op, ops.CustomCallOp) and op.custom_call_target == MISSING_COMPUTATION:
+            raise missing_computation(op)
         if isinstance(op, ops.WhileOp | ops.ForOp) and max_steps is not None:
             warnings.warn("XLA does not count steps, so its loops have no limit", HloWarning, 2)
             max_steps = None

@@ -14,6 +14,8 @@ from hlo_dialect.shapes import Shape
 # Marks the function that the reader makes for the `negate-start` spelling of an async op.
 WRAPPER_MARK = "hlo.async_wrapper"
 
+_ASYNC_HINTS = ("async_execution_thread", "output_to_operand_aliasing")
+
 
 class StartOp(HloOp):
     """Begins something that one `DoneOp` later waits for."""
@@ -40,6 +42,7 @@ class AsyncStartOp(StartOp):
     """Begins a call: ((operands), result, context...). `negate-start` and the like are this."""
 
     name = "hlo.async_start"
+    HINTS = _ASYNC_HINTS
     TAKES_ARRAYS = False
 
     arguments = var_operand_def()
@@ -58,6 +61,7 @@ class AsyncUpdateOp(HloOp):
     """A step between the start of a call and its end."""
 
     name = "hlo.async_update"
+    HINTS = _ASYNC_HINTS
     TAKES_ARRAYS = False
 
     operand = operand_def()
@@ -71,6 +75,7 @@ class AsyncDoneOp(DoneOp):
     """Ends a call, and gives its result."""
 
     name = "hlo.async_done"
+    HINTS = _ASYNC_HINTS
 
 
 @hlo_op
@@ -78,6 +83,7 @@ class CopyStartOp(StartOp):
     """Begins a copy: (result, operand, context)."""
 
     name = "hlo.copy_start"
+    HINTS = ("cross_program_prefetch_index",)
     TAKES_ARRAYS = False
 
     operand = operand_def()

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
-from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Block, Operation, OpOperands, OpResult, Region, SSAValue
 from xdsl.irdl import (
     BaseAttr,
     IRDLOperation,
@@ -48,10 +48,14 @@ from hlo_dialect.ops import assembly
 from hlo_dialect.ops.checks import check_attributes, check_order, describe
 from hlo_dialect.shapes import TOKEN_SHAPE, Shape, shape_of
 from hlo_dialect.sharding import Sharding
+from hlo_dialect.wide_operands import WIDE, WideOperands
 
 T = TypeVar("T", bound=Hashable)
 OpT = TypeVar("OpT", bound="type[HloOp]")
 REQUIRED: Any = object()
+
+# What XLA lets any instruction carry. None of it changes a result.
+HINTS_OF_EVERY_OP = frozenset({*COMMON_ATTRIBUTES, "origin", "parameter_replication", "statistics"})
 
 # HLO's opcode for each op, and the other way round.
 OPS_BY_OPCODE: dict[str, type[HloOp]] = {}
@@ -122,6 +126,8 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
     # Whether all operands are arrays, and whether floats of different widths may mix.
     TAKES_ARRAYS: ClassVar[bool] = True
     MIXES_PRECISION: ClassVar[bool] = True
+    # XLA's further attributes of the op, which leave its result alone. They are kept as spelled.
+    HINTS: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         # IRDL wants a constant annotated again wherever it is overridden.
@@ -153,6 +159,15 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
         return (*self._operands,)
 
     @property
+    def operands(self) -> OpOperands:
+        is_wide = len(self._operands) > WIDE and not self.OPERAND_COUNTS.start
+        return WideOperands(self) if is_wide else OpOperands(self)
+
+    @operands.setter
+    def operands(self, new: Sequence[SSAValue]) -> None:
+        Operation.operands.fset(self, new)  # type: ignore[attr-defined]
+
+    @property
     def shape(self) -> Shape:
         return shape_of(tuple.__getitem__(self.results, 0))
 
@@ -179,6 +194,19 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
     @property
     def metadata(self) -> Metadata | None:
         return cast("Metadata | None", get_attribute(self.result, "metadata"))
+
+    @property
+    def unknown_attributes(self) -> list[str]:
+        """Those that are newer than this package, or misspelled. Each may change the result."""
+        if self.attributes.keys() <= HINTS_OF_EVERY_OP:
+            return []
+        return [
+            name
+            for name, attribute in self.attributes.items()
+            if name not in HINTS_OF_EVERY_OP
+            and name not in self.HINTS
+            and isinstance(attribute, HloAttr)
+        ]
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         """The shape rule. `declared` supplies what the operands leave open."""
@@ -384,15 +412,24 @@ def defining_op(value: SSAValue) -> HloOp | None:
     return value.op if type(value) is OpResult and isinstance(value.op, HloOp) else None
 
 
+def understood_op(value: SSAValue) -> HloOp | None:
+    """`defining_op`, for whoever reasons about the value: None if an attribute is unknown."""
+    op = defining_op(value)
+    return None if op is None or op.unknown_attributes else op
+
+
 def instructions(block: Block) -> list[HloOp]:
     """The HLO ops directly in `block`, in order."""
     return [op for op in ops_in(block) if isinstance(op, HloOp)]
 
 
 def has_side_effects(op: HloOp) -> bool:
-    """Whether the op, or anything that it calls, has a side effect."""
+    """Whether the op, or anything that it calls, has a side effect.
+
+    For all that we can tell, an attribute that we do not know gives it one.
+    """
     if not op.regions and not op.callees():
-        return op.is_effectful()
+        return op.is_effectful() or bool(op.unknown_attributes)
     pending: list[Operation] = [op, *nested_ops(op)]
     seen: set[str] = set()
     while pending:
@@ -400,7 +437,7 @@ def has_side_effects(op: HloOp) -> bool:
         if not isinstance(current, HloOp):
             if not current.has_trait(IsTerminator) and not current.has_trait(Pure):
                 return True
-        elif current.is_effectful():
+        elif current.is_effectful() or current.unknown_attributes:
             return True
         else:
             for name in set(current.callees()) - seen:

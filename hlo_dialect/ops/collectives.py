@@ -5,7 +5,7 @@ from __future__ import annotations
 from xdsl.irdl import region_def, var_operand_def
 
 from hlo_dialect.attributes import BoolAttr, DimsAttr, IntAttr, PairsAttr, ReplicaGroupsAttr
-from hlo_dialect.element_types import U32
+from hlo_dialect.element_types import S32, U32
 from hlo_dialect.errors import require
 from hlo_dialect.ops.asynchronous import DoneOp, StartOp, results_of_start
 from hlo_dialect.ops.base import (
@@ -95,6 +95,9 @@ class GroupedOp(CollectiveOp):
 
 
 class ReducingCollectiveOp(GroupedOp, RegionOp):
+    # XLA reads it, and then goes by `channel_id` and `use_global_device_ids` all the same.
+    HINTS = ("mode",)
+
     to_apply = region_def("single_block")
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
@@ -182,6 +185,7 @@ class RaggedAllToAllOp(GroupedOp):
     """
 
     name = "hlo.ragged_all_to_all"
+    HINTS = ("dimensions",)
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         require(len(operands) == 6, "expected 6 operands, found {}", len(operands))
@@ -190,11 +194,34 @@ class RaggedAllToAllOp(GroupedOp):
         return operands[1]
 
 
+class RootedOp(GroupedOp):
+    """One device of each group, its root, plays a part of its own. That is the first.
+
+    With `has_dynamic_root`, a last operand has the root's place in the group for each other one.
+    """
+
+    has_dynamic_root = prop(BoolAttr, False)
+
+    def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
+        if self.has_dynamic_root:
+            *operands, roots = operands or [Shape(S32)]
+            expected = Shape(S32, [len(operands)])
+            require(roots.matches(expected), "the roots must be {}, not {}", expected, roots)
+        return super().infer(operands, declared)
+
+
 @hlo_op
-class CollectiveBroadcastOp(GroupedOp):
-    """Gives every device the operand of the first in its group."""
+class CollectiveBroadcastOp(RootedOp):
+    """Gives every device the operand of its group's root."""
 
     name = "hlo.collective_broadcast"
+
+
+@hlo_op
+class CollectiveReduceOp(RootedOp, ReducingCollectiveOp):
+    """Combines the operands of all devices, and gives the result to the group's root."""
+
+    name = "hlo.collective_reduce"
 
 
 class PermuteOp(CollectiveOp):

@@ -54,6 +54,8 @@ SHARDING_MARKERS = frozenset(
 _PLACEMENTS = ("annotate_device_placement", "LayoutConstraint", "MoveToHost", "MoveToDevice")
 MARKERS = frozenset({*SHARDING_MARKERS, *_PLACEMENTS})
 TOP_K = "TopK"
+# The body of a computation that the text left out. Its backend config is that one's name.
+MISSING_COMPUTATION = "hlo.missing_computation"
 
 
 class LoopOp(RegionOp):
@@ -213,6 +215,7 @@ class FusionOp(RegionOp):
     """A computation that runs as one kernel."""
 
     name = "hlo.fusion"
+    HINTS = ("output_to_operand_aliasing",)
     TAKES_ARRAYS = False
     MIXES_PRECISION = False
 
@@ -229,6 +232,7 @@ class CallOp(HloOp):
     """Calls a function of the module."""
 
     name = "hlo.call"
+    HINTS = ("output_to_operand_aliasing",)
     TAKES_ARRAYS = False
     MIXES_PRECISION = False
 
@@ -254,6 +258,20 @@ class CustomCallOp(HloOp):
     """Calls code outside the module, named by its target."""
 
     name = "hlo.custom_call"
+    # What these mean is up to the target, whose implementation sees them.
+    HINTS = (
+        "api_version",
+        "batch_group_count",
+        "dim_labels",
+        "feature_group_count",
+        "literal",
+        "operand_layout_constraints",
+        "operand_precision",
+        "output_to_operand_aliasing",
+        "padding_type",
+        "schedule",
+        "window",
+    )
     TAKES_ARRAYS = False
 
     arguments = var_operand_def()
@@ -295,6 +313,10 @@ class UnknownOp(EffectfulOp):
     @property
     def opcode(self) -> str:
         return self.spelled_opcode
+
+    @property
+    def unknown_attributes(self) -> list[str]:
+        return []  # That the opcode is unknown says it all.
 
     def callees(self) -> tuple[str, ...]:
         return self.mentions

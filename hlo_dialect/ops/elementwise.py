@@ -43,6 +43,13 @@ class UnaryOp(ElementwiseOp):
     operand = operand_def()
 
 
+class MathFunctionOp(UnaryOp):
+    """A function of one real or complex number, whose result is rounded."""
+
+    KINDS: ClassVar[tuple[str, ...]] = INEXACT
+    HINTS = ("result_accuracy",)
+
+
 class RealValuedOp(UnaryOp):
     def result_element(self, operand: ElementType, declared: Shape | None) -> ElementType:
         return operand.component
@@ -66,51 +73,45 @@ class AbsOp(RealValuedOp):
 
 
 @hlo_op
-class AcosOp(UnaryOp):
+class AcosOp(MathFunctionOp):
     """The inverse cosine."""
 
     name = "hlo.acos"
-    KINDS = INEXACT
 
 
 @hlo_op
-class AcoshOp(UnaryOp):
+class AcoshOp(MathFunctionOp):
     """The inverse hyperbolic cosine."""
 
     name = "hlo.acosh"
-    KINDS = INEXACT
 
 
 @hlo_op
-class AsinOp(UnaryOp):
+class AsinOp(MathFunctionOp):
     """The inverse sine."""
 
     name = "hlo.asin"
-    KINDS = INEXACT
 
 
 @hlo_op
-class AsinhOp(UnaryOp):
+class AsinhOp(MathFunctionOp):
     """The inverse hyperbolic sine."""
 
     name = "hlo.asinh"
-    KINDS = INEXACT
 
 
 @hlo_op
-class AtanhOp(UnaryOp):
+class AtanhOp(MathFunctionOp):
     """The inverse hyperbolic tangent."""
 
     name = "hlo.atanh"
-    KINDS = INEXACT
 
 
 @hlo_op
-class CbrtOp(UnaryOp):
+class CbrtOp(MathFunctionOp):
     """The cube root."""
 
     name = "hlo.cbrt"
-    KINDS = INEXACT
 
 
 @hlo_op
@@ -122,19 +123,17 @@ class CeilOp(UnaryOp):
 
 
 @hlo_op
-class CosineOp(UnaryOp):
+class CosineOp(MathFunctionOp):
     """The cosine."""
 
     name = "hlo.cosine"
-    KINDS = INEXACT
 
 
 @hlo_op
-class CoshOp(UnaryOp):
+class CoshOp(MathFunctionOp):
     """The hyperbolic cosine."""
 
     name = "hlo.cosh"
-    KINDS = INEXACT
 
 
 @hlo_op
@@ -146,7 +145,7 @@ class CountLeadingZerosOp(UnaryOp):
 
 
 @hlo_op
-class ErfOp(UnaryOp):
+class ErfOp(MathFunctionOp):
     """The error function."""
 
     name = "hlo.erf"
@@ -154,19 +153,24 @@ class ErfOp(UnaryOp):
 
 
 @hlo_op
-class ExponentialOp(UnaryOp):
-    """e to the power of the operand."""
+class Exp2Op(MathFunctionOp):
+    """2 to the power of the operand."""
 
-    name = "hlo.exponential"
-    KINDS = INEXACT
+    name = "hlo.exp2"
 
 
 @hlo_op
-class ExponentialMinusOneOp(UnaryOp):
+class ExponentialOp(MathFunctionOp):
+    """e to the power of the operand."""
+
+    name = "hlo.exponential"
+
+
+@hlo_op
+class ExponentialMinusOneOp(MathFunctionOp):
     """`exp(x) - 1`, accurate near zero."""
 
     name = "hlo.exponential_minus_one"
-    KINDS = INEXACT
 
 
 @hlo_op
@@ -186,27 +190,31 @@ class ImagOp(RealValuedOp):
 
 
 @hlo_op
-class LogOp(UnaryOp):
+class LogOp(MathFunctionOp):
     """The natural logarithm."""
 
     name = "hlo.log"
-    KINDS = INEXACT
 
 
 @hlo_op
-class LogPlusOneOp(UnaryOp):
+class Log2Op(MathFunctionOp):
+    """The logarithm to the base 2."""
+
+    name = "hlo.log2"
+
+
+@hlo_op
+class LogPlusOneOp(MathFunctionOp):
     """`log(1 + x)`, accurate near zero."""
 
     name = "hlo.log_plus_one"
-    KINDS = INEXACT
 
 
 @hlo_op
-class LogisticOp(UnaryOp):
+class LogisticOp(MathFunctionOp):
     """`1 / (1 + exp(-x))`."""
 
     name = "hlo.logistic"
-    KINDS = INEXACT
 
 
 @hlo_op
@@ -258,11 +266,10 @@ class RoundNearestEvenOp(UnaryOp):
 
 
 @hlo_op
-class RsqrtOp(UnaryOp):
+class RsqrtOp(MathFunctionOp):
     """One over the square root."""
 
     name = "hlo.rsqrt"
-    KINDS = INEXACT
 
 
 @hlo_op
@@ -274,43 +281,38 @@ class SignOp(UnaryOp):
 
 
 @hlo_op
-class SineOp(UnaryOp):
+class SineOp(MathFunctionOp):
     """The sine."""
 
     name = "hlo.sine"
-    KINDS = INEXACT
 
 
 @hlo_op
-class SinhOp(UnaryOp):
+class SinhOp(MathFunctionOp):
     """The hyperbolic sine."""
 
     name = "hlo.sinh"
-    KINDS = INEXACT
 
 
 @hlo_op
-class SqrtOp(UnaryOp):
+class SqrtOp(MathFunctionOp):
     """The square root."""
 
     name = "hlo.sqrt"
-    KINDS = INEXACT
 
 
 @hlo_op
-class TanOp(UnaryOp):
+class TanOp(MathFunctionOp):
     """The tangent."""
 
     name = "hlo.tan"
-    KINDS = INEXACT
 
 
 @hlo_op
-class TanhOp(UnaryOp):
+class TanhOp(MathFunctionOp):
     """The hyperbolic tangent."""
 
     name = "hlo.tanh"
-    KINDS = INEXACT
 
 
 @hlo_op
@@ -483,19 +485,37 @@ class ComplexOp(BinaryOp):
 
 @hlo_op
 class CompareOp(BinaryOp):
-    """Compares. Under `type=TOTALORDER`, -NaN < -inf < -0 < +0 < inf < NaN."""
+    """Compares, in one of three orders of floats.
+
+    PARTIAL, the default, is IEEE's: nothing holds of a NaN but NE.
+    TOTAL: -NaN < -inf < -0 < +0 < inf < NaN. Older XLA spells it `type=TOTALORDER`.
+    WEAK, which sorts use: the zeros are equal, and so are all NaNs, above inf.
+    """
 
     name = "hlo.compare"
 
     direction = prop(KeywordAttr, choices=("EQ", "NE", "LT", "LE", "GT", "GE"))
     type = optional_prop(KeywordAttr, choices=("FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"))
+    order = optional_prop(KeywordAttr, choices=("PARTIAL", "TOTAL", "WEAK"))
 
     def result_element(self, operand: ElementType, declared: Shape | None) -> ElementType:
+        require(not (self.type and self.order), "it cannot have both a type and an order")
+        require(
+            not operand.is_complex or self.order in (None, "PARTIAL"),
+            "complex numbers have no {} order",
+            self.order,
+        )
         return PRED
 
     @property
+    def float_order(self) -> str:
+        """PARTIAL, TOTAL or WEAK, however it is spelled. For integers the three are one."""
+        order = "TOTAL" if self.type == "TOTALORDER" else self.order
+        return order if order and self.operand_shapes[0].element.is_float else "PARTIAL"
+
+    @property
     def is_total_order(self) -> bool:
-        return self.type == "TOTALORDER" and self.operand_shapes[0].element.is_float
+        return self.float_order == "TOTAL"
 
 
 # The direction for swapped operands, and the one that holds otherwise unless a NaN is compared.
@@ -521,6 +541,18 @@ class StochasticConvertOp(ElementwiseOp):
             random,
         )
         return Shape(given_array(declared).element, common_dims(operands))
+
+
+@hlo_op
+class FmaOp(ElementwiseOp):
+    """`a * b + c`, rounded once."""
+
+    name = "hlo.fma"
+    KINDS = FLOATS
+
+    a = operand_def()
+    b = operand_def()
+    c = operand_def()
 
 
 @hlo_op

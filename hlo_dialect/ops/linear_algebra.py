@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from xdsl.irdl import operand_def
+from typing import ClassVar
+
+from xdsl.irdl import operand_def, var_operand_def
 
 from hlo_dialect.attributes import (
     BoolAttr,
@@ -10,8 +12,11 @@ from hlo_dialect.attributes import (
     DimsAttr,
     IntAttr,
     KeywordAttr,
+    VerbatimAttr,
     WindowAttr,
 )
+from hlo_dialect.dot_algorithms import ALGORITHMS, Roundings
+from hlo_dialect.dot_storage import Storage, read_storage
 from hlo_dialect.element_types import C64, C128, F32, F64, ElementType
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import PureOp, hlo_op, optional_prop, prop
@@ -30,7 +35,20 @@ def _product_element(lhs: Shape, rhs: Shape, declared: Shape | None) -> ElementT
     return declared.element if declared and declared.is_array else widest_element([lhs, rhs])
 
 
-class DotLikeOp(PureOp):
+class ProductOp(PureOp):
+    """Sums products of elements of two arrays."""
+
+    HINTS: ClassVar[tuple[str, ...]] = ("operand_precision",)
+
+    algorithm = optional_prop(KeywordAttr, choices=tuple(ALGORITHMS))
+
+    @property
+    def roundings(self) -> Roundings:
+        """What the algorithm does to the operands and to the sum, if the op names one."""
+        return ALGORITHMS[self.algorithm or "unset"]
+
+
+class DotLikeOp(ProductOp):
     """The result has the batch dimensions, then the free ones of lhs, then those of rhs."""
 
     lhs_batch_dims = prop(DimsAttr, ())
@@ -91,6 +109,27 @@ class DotOp(DotLikeOp):
 
 
 @hlo_op
+class DotGeneralOp(DotLikeOp):
+    """A dot of operands that are stored with block scales, or sparsely, or both."""
+
+    name = "hlo.dot_general"
+
+    lhs = operand_def()
+    rhs = operand_def()
+    scales_and_indices = var_operand_def()
+    sparsity_config = optional_prop(VerbatimAttr)
+    block_scaling_config = optional_prop(VerbatimAttr)
+
+    def storage(self, side: int) -> Storage:
+        """How lhs (0) or rhs (1) is stored."""
+        return read_storage(side, self.block_scaling_config, self.sparsity_config)
+
+    def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
+        lhs, rhs = (self.storage(side).dense_shape(operands[side], operands) for side in (0, 1))
+        return Shape(_product_element(lhs, rhs, declared), self.product_dims(lhs, rhs))
+
+
+@hlo_op
 class ScaledDotOp(DotLikeOp):
     """A dot whose operands are first multiplied, block by block, by their scales."""
 
@@ -146,10 +185,11 @@ class RaggedDotOp(DotLikeOp):
 
 
 @hlo_op
-class ConvolutionOp(PureOp):
+class ConvolutionOp(ProductOp):
     """Slides the kernel, rhs, over the padded and dilated input, lhs."""
 
     name = "hlo.convolution"
+    HINTS = (*ProductOp.HINTS, "convolution_kind")
 
     lhs = operand_def()
     rhs = operand_def()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xdsl.ir import SSAValue
 from xdsl.irdl import operand_def, var_operand_def
 
-from hlo_dialect.attributes import DimsAttr, IntAttr, PaddingAttr, SliceAttr
+from hlo_dialect.attributes import DimsAttr, IntAttr, KeywordAttr, PaddingAttr, SliceAttr
 from hlo_dialect.computations import users
 from hlo_dialect.element_types import S32
 from hlo_dialect.errors import require
@@ -168,6 +168,26 @@ class ReverseOp(PureOp):
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         check_dimensions("dimensions", self.dimensions, operands[0].rank)
+        return operands[0]
+
+
+@hlo_op
+class ShuffleOp(PureOp):
+    """Rotates each of `dimensions` by its shift: element i is the operand's `i + shift`."""
+
+    name = "hlo.shuffle"
+
+    operand = operand_def()
+    dimensions = prop(DimsAttr)
+    mode = prop(KeywordAttr, choices=("rotate",))
+    shifts = prop(DimsAttr)
+
+    def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
+        check_dimensions("dimensions", self.dimensions, operands[0].rank)
+        require(
+            len(self.shifts) == len(self.dimensions) > 0,
+            "it needs one or more dimensions, and a shift for each",
+        )
         return operands[0]
 
 

@@ -172,6 +172,7 @@ class TopKOp(PureOp):
     """The k largest, or smallest, elements of the last dimension, and their indices."""
 
     name = "hlo.topk"
+    HINTS = ("is_stable",)
 
     operand = operand_def()
     k = prop(IntAttr)

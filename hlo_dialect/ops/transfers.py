@@ -58,6 +58,7 @@ class InfeedOp(TransferOp):
     """Reads from the host: (data, token)."""
 
     name = "hlo.infeed"
+    HINTS = ("infeed_config",)
 
     token = operand_def()
 
@@ -71,6 +72,7 @@ class OutfeedOp(TransferOp):
     """Writes to the host."""
 
     name = "hlo.outfeed"
+    HINTS = ("outfeed_config", "outfeed_shape")
 
     operand = operand_def()
     token = operand_def()

@@ -153,3 +153,4 @@ class DomainOp(IdentityOp, BarrierOp):
     """The operand, at the border between two shardings."""
 
     name = "hlo.domain"
+    HINTS = ("domain",)

@@ -9,20 +9,21 @@ from hlo_dialect.errors import HloError
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.text.mlir import read_mlir, to_mlir
 from hlo_dialect.text.reader import read_hlo
-from hlo_dialect.text.source import is_mlir, without_surroundings
+from hlo_dialect.text.source import is_mlir
 from hlo_dialect.text.writer import to_hlo_text
 
 __all__ = ["parse", "to_hlo_text", "to_mlir"]
 
 
-def parse(text: str, verify: bool = True, *, filename: str = "<input>") -> ModuleOp:
-    """Read a module from HLO text or from our MLIR, told apart by content."""
+def parse(
+    text: str, verify: bool = True, *, filename: str = "<input>", first_line: int = 1
+) -> ModuleOp:
+    """Read a module that stands alone, in HLO text or in our MLIR, told apart by content."""
     try:
-        content = without_surroundings(text)
         with collector_paused():
-            module = read_mlir(content) if is_mlir(content) else read_hlo(content)
+            module = read_mlir(text) if is_mlir(text) else read_hlo(text)
             if verify:
                 verifier.verify(module)
     except HloError as error:
-        raise error.locate(text, filename) from None
+        raise error.locate(text, filename, first_line) from None
     return module

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, UnitAttr
@@ -15,14 +16,17 @@ from hlo_dialect.computations import (
     nested_ops,
     root,
     set_computation_name,
+    set_name,
     set_parameter_attributes,
     terminator,
 )
-from hlo_dialect.errors import HloError, suggestion
+from hlo_dialect.errors import HloError, HloWarning, suggestion
 from hlo_dialect.limits import MAX_NESTING, MAX_OPS
 from hlo_dialect.ops.base import REQUIRED, blame
+from hlo_dialect.ops.control_flow import MISSING_COMPUTATION
 from hlo_dialect.shapes import Shape
 from hlo_dialect.structure import append, assemble, clone_region
+from hlo_dialect.syntax import quote
 from hlo_dialect.text.spelling import SHARED_MARK
 
 
@@ -41,6 +45,8 @@ class Computation:
     depth: int = 0
     region_uses: int = 0
     is_function: bool = False
+    # The name that the text calls it by, if the text does not define it.
+    stands_for: str = ""
 
     def add_parameter(
         self, number: int, shape: Shape, attributes: dict[str, Attribute]
@@ -69,13 +75,47 @@ class Linker:
 
     def __init__(self) -> None:
         self.computations: dict[str, Computation] = {}
+        # The names that were called before they were defined, and where.
+        self._missing: dict[str, int] = {}
         self._generated = 0
 
     def find(self, name: str, offset: int) -> Computation:
-        if name not in self.computations:
-            hint = suggestion(name, self.computations)
-            raise HloError(f"the computation {name} is not defined above{hint}", offset=offset)
-        return self.computations[name]
+        """If the text has not defined it, an empty one, for `define_stand_in`."""
+        if name in self.computations and name not in self._missing:
+            return self.computations[name]
+        if name not in self._missing:
+            hint = suggestion(name, self.computations.keys() - self._missing)
+            message = f"the computation {name} is missing, so what calls it cannot run{hint}"
+            warnings.warn(message, HloWarning, 2)
+        # Each caller gets its own, since they may disagree on its shapes.
+        own = self.unused_name(name) if name in self._missing else name
+        self._missing.setdefault(name, offset)
+        return Computation(own, offset, stands_for=name)
+
+    def check_new(self, name: str, offset: int) -> None:
+        if name in self._missing:
+            message = f"the computation {name} must be defined above its callers"
+            raise HloError(message, offset=self._missing[name])
+        if name in self.computations:
+            raise HloError(f"the computation {name} is defined twice", offset=offset)
+
+    def define_stand_in(self, callee: Computation, parameters: list[Shape], result: Shape) -> None:
+        """Its one instruction is a custom call that names what is missing, and fails if it runs."""
+        values = [
+            callee.add_parameter(number, shape, {}) for number, shape in enumerate(parameters)
+        ]
+        call = ops.CustomCallOp(
+            *values,
+            shape=result,
+            custom_call_target=MISSING_COMPUTATION,
+            custom_call_has_side_effect=True,
+            backend_config=quote(callee.stands_for),
+        )
+        call.__dict__["source_offset"] = callee.offset
+        set_name(call.result, "missing")
+        append(callee.block, call)
+        callee.root, callee.size = call.result, 1
+        self.define(callee)
 
     def unused_name(self, stem: str) -> str:
         while True:

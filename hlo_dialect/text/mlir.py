@@ -19,6 +19,7 @@ from hlo_dialect.errors import HloError, require_module
 from hlo_dialect.limits import MAX_NESTING, MAX_OPS
 from hlo_dialect.ops import HloOp, ReturnOp
 from hlo_dialect.structure import collector_paused
+from hlo_dialect.text.old_spellings import upgrade_stored_ops
 
 _COMMENT_OR_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+(")?')
 # Each get-tuple-element spells its operand's type, so a wider tuple is given a name.
@@ -101,7 +102,8 @@ def read_mlir(text: str) -> ModuleOp:
     _check_strings(text)
     parser = _Parser(make_context(), text)
     try:
-        return parser.parse_module()
+        upgrade_stored_ops(module := parser.parse_module())
+        return module
     except ParseError as error:
         raise HloError(error.msg, offset=error.span.start) from None
     except RecursionError:

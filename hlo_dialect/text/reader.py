@@ -18,6 +18,7 @@ from hlo_dialect.attributes import (
     DimsAttr,
     HloAttr,
     IntAttr,
+    KeywordAttr,
     LayoutAttr,
     LiteralAttr,
     VerbatimAttr,
@@ -27,13 +28,15 @@ from hlo_dialect.errors import HloError, HloWarning, suggestion
 from hlo_dialect.layouts import Layouts, read_array_shape
 from hlo_dialect.limits import MAX_NESTING
 from hlo_dialect.literals import Literal
-from hlo_dialect.ops.asynchronous import WRAPPER_MARK
+from hlo_dialect.ops.asynchronous import WRAPPER_MARK, results_of_start
 from hlo_dialect.ops.base import OPS_BY_OPCODE, REQUIRED
-from hlo_dialect.shapes import TOKEN_SHAPE, Shape
+from hlo_dialect.shapes import TOKEN_SHAPE, Shape, shape_of
 from hlo_dialect.structure import append, assemble
-from hlo_dialect.syntax import NAME, STRING, group_end
+from hlo_dialect.syntax import INSTRUCTION_AHEAD, NAME, STRING, group_end
+from hlo_dialect.text import old_spellings
 from hlo_dialect.text.implied_shapes import SHAPE_IS_IGNORED, complete_shape
 from hlo_dialect.text.linker import Computation, Linker
+from hlo_dialect.text.missing_callees import signature_of_callee
 from hlo_dialect.text.scanner import Scanner
 from hlo_dialect.text.source import without_comments
 from hlo_dialect.text.spelling import (
@@ -51,11 +54,19 @@ _TABLES = re.compile(
     rf"(?:\s*+\d++\s*+(?:{STRING}|\{{[^{{}}]*+\}}))*+)++"
 )
 _INSTRUCTION = re.compile(rf"\s*+(ROOT\s+)?(%?({NAME}))\s*=")
+_ENTRY_LINE = re.compile(r"^[ \t]*ENTRY\s+[%\w.-]+\s*[({]", re.MULTILINE)
+_ANY_INSTRUCTION = re.compile(rf"(?<![^\s{{]){INSTRUCTION_AHEAD}")
+# A stray brace or instruction, or a computation up to its first instruction.
+_MORE_HLO = re.compile(rf"\}}|(?:%?{NAME}.*?\{{\s*+)?{INSTRUCTION_AHEAD}")
 _ARRAY_AND_OPCODE = re.compile(r"\s*+(\w++)\[([\d,]*+)\](\{[^{}]*+\})? +([a-z][\w-]*+)\(")
 _OPCODE = re.compile(r"\s*+([A-Za-z][\w-]*+)\s*\(")
 _PLAIN_OPERANDS = re.compile(r"([\w.%\s,-]*+)\)")
 _PARAMETER_NUMBER = re.compile(r"\s*(\d{1,9})\s*\)")
 _REFERENCE = re.compile(rf"{STRING}|%?({NAME})")
+# Old dumps repeat the shape inside a constant: `f32[2] {1, 2}`, or `(f32[], s32[]) (1, 2)`.
+_SHAPES_IN_LITERAL = re.compile(
+    r"\((?:[\s,()]*\w+\[[\d,]*\](?:\{[\d,]*\})?)+[\s)]*\)(?=\s*\()|\w+\[[\d,]*\](?:\{[\d,]*\}(?=\s*\{))?"
+)
 _ASYNC_STEP = re.compile(r"(.+)-(start|update|done)")
 
 
@@ -74,6 +85,8 @@ class _Attributes:
     properties: dict[str, Attribute] = field(default_factory=dict)
     attributes: dict[str, Attribute] = field(default_factory=dict)
     regions: dict[int, Computation] = field(default_factory=dict)
+    # The callees that the text does not define, each with its position among the op's.
+    missing: list[tuple[int, Computation]] = field(default_factory=list)
 
 
 def read_hlo(text: str) -> ModuleOp:
@@ -110,28 +123,41 @@ class _Reader(Scanner):
         attributes: dict[str, Attribute] = {}
         while key := self.attribute_name():
             attributes[key] = VerbatimAttr(self.attribute_value(key).replace("\r", ""))
+        self.skip_last_comma()
         return attributes
 
     def read_computations(self) -> Computation:
         if _INSTRUCTION.match(self.text, self.position):
             return self.read_body("main", bare=True)
         entry = last = None
-        while last is None or not self.at_end():
+        while last is None or not self.is_past_module(has_entry=entry is not None):
             start = self.here()
             is_entry = self.take(_ENTRY)
             if is_entry and entry:
                 raise HloError(f"a second ENTRY; the first is {entry.name}", offset=start)
             if _HEADER.match(self.text, start):
-                hint = "hlo-opt --split-input-file reads several, with // ----- between them"
-                raise HloError(f"a second module; {hint}", offset=start)
+                raise HloError("a second module; begin it on a line of its own", offset=start)
             name = self.name("a computation")
-            if name in self.linker.computations:
-                raise HloError(f"the computation {name} is defined twice", offset=start)
+            self.linker.check_new(name, start)
             self.skip_signature()
             last = self.read_body(name)
             last.attributes = self.verbatim()
             entry = last if is_entry else entry
         return entry or last
+
+    def is_past_module(self, *, has_entry: bool) -> bool:
+        """After a computation: whether all that is left is other text, as in a log."""
+        start = self.position
+        if self.at_end():
+            return True
+        is_on_a_later_line = "\n" in self.text[start : self.position]
+        return (
+            is_on_a_later_line
+            and not _MORE_HLO.match(self.text, self.position)
+            and not (_ENTRY_LINE if has_entry else _ANY_INSTRUCTION).search(
+                self.text, self.position
+            )
+        )
 
     def skip_signature(self) -> None:
         """It repeats what the instructions say, and is often stale in edited dumps."""
@@ -209,14 +235,18 @@ class _Reader(Scanner):
         start: int,
         name: str | None,
     ) -> SSAValue:
-        op_type, wrapped_type = self.look_up(opcode)
+        op_type, wrapped_type = self.look_up(old_spellings.OPCODES.get(opcode, opcode))
         if op_type is ops.ConstantOp:
             operands, literal = [], self.read_literal(shape)
         else:
             operands, literal = self.read_operands(scope), None
         read = self.read_attributes(scope, wrapped_type or op_type, layouts, nested=name is None)
+        if read.missing:
+            self.stand_in(wrapped_type or op_type, read, operands, shape, wrapped_type is not None)
         if literal is not None:
             read.properties["literal"] = literal
+        elif opcode in old_spellings.COMPARISONS:
+            read.properties["direction"] = KeywordAttr(old_spellings.COMPARISONS[opcode])
         elif wrapped_type is not None:
             read = self.wrap(wrapped_type, read, shape, layouts, start)
         elif op_type is ops.UnknownOp:
@@ -273,7 +303,9 @@ class _Reader(Scanner):
             self.unknown_attributes.add((op_type, key))
             optional = (k for k, each in op_type.PROPERTIES.items() if each.default is not REQUIRED)
             if hint := suggestion(key, optional, likeness=0.9):
-                message = f"the unknown attribute '{key}' of {op_type.OPCODE} has no effect{hint}"
+                message = (
+                    f"the unknown attribute '{key}' of {op_type.OPCODE} is kept as it is{hint}"
+                )
                 warnings.warn(message, HloWarning, 2)
 
     def wrap(
@@ -308,11 +340,34 @@ class _Reader(Scanner):
         self.linker.define(wrapper)
         return _Attributes({"calls": CalleeAttr(wrapper.name)}, outer)
 
+    def stand_in(
+        self,
+        op_type: type[ops.HloOp],
+        read: _Attributes,
+        operands: list[SSAValue],
+        shape: Shape | None,
+        is_async: bool,
+    ) -> None:
+        """Give the op's missing callees a body, now that the op says what they take and give."""
+        for position, callee in read.missing:
+            if shape is None:
+                raise HloError(
+                    f"the computation {callee.name} is not defined", offset=callee.offset
+                )
+            result = results_of_start(shape) if is_async else shape
+            signature = signature_of_callee(
+                op_type, position, list(map(shape_of, operands)), result
+            )
+            self.linker.define_stand_in(callee, *signature)
+
     def read_literal(self, shape: Shape | None) -> Attribute:
         if shape is None:
             raise HloError("a constant needs a shape")
         start, self.position = self.position, group_end(self.text, self.position - 1)
-        key = (LiteralAttr, (shape, self.text[start : self.position - 1]))
+        spelled = self.text[start : self.position - 1]
+        if "[" in spelled:
+            spelled = _SHAPES_IN_LITERAL.sub("", spelled)
+        key = (LiteralAttr, (shape, spelled))
         if key not in self.interned:
             try:
                 self.interned[key] = LiteralAttr(Literal.parse(key[1][1], shape))
@@ -374,13 +429,15 @@ class _Reader(Scanner):
             read.attributes["layout"] = self.intern(LayoutAttr, LayoutAttr.write(layouts))
         while not nested and (key := self.attribute_name()):
             start = self.position
+            if op_type is ops.GatherOp:
+                key = old_spellings.GATHER_ATTRIBUTES.get(key, key)
             try:
                 self.read_attribute(scope, op_type, key, read)
             except HloError as error:
                 if start <= (error.offset or 0):
                     raise
                 raise HloError(f"in {key}: {error.message}", offset=start) from None
-        if not nested and self.text.startswith(",", self.position):
+        if not nested and self.text.startswith(",", self.position) and not self.skip_last_comma():
             self.position += 1
             self.fail("an attribute, as name=value")
         return read
@@ -392,18 +449,24 @@ class _Reader(Scanner):
             raise HloError("it is given twice")
         if op_type and op_type.REGIONS and (position := _region_position(op_type, key)) is not None:
             listed = key == "branch_computations"
-            called = self.read_computation_list() if listed else [self.read_callee()]
+            called = self.read_callees(read, position, listed=listed)
             read.regions.update(enumerate(called, position))
         elif op_type and key in op_type.PROPERTIES:
-            attribute_type = op_type.PROPERTIES[key].attribute_type
+            attribute_type, choices = (
+                op_type.PROPERTIES[key].attribute_type,
+                op_type.PROPERTIES[key].choices,
+            )
             if attribute_type is CalleeAttr:
-                read.properties[key] = CalleeAttr(self.read_callee().name)
+                read.properties[key] = CalleeAttr(self.read_callees(read)[0].name)
             elif attribute_type is CalleesAttr:
-                read.properties[key] = CalleesAttr(
-                    tuple(c.name for c in self.read_computation_list())
-                )
+                called = self.read_callees(read, listed=True)
+                read.properties[key] = CalleesAttr(tuple(each.name for each in called))
             else:
-                attribute: Any = self.intern(attribute_type, self.attribute_value(key))
+                spelled = self.attribute_value(key)
+                if choices and spelled not in choices:
+                    # XLA has changed the case of some, such as RNG_UNIFORM.
+                    spelled = {each.lower(): each for each in choices}.get(spelled.lower(), spelled)
+                attribute: Any = self.intern(attribute_type, spelled)
                 if attribute.data != op_type.PROPERTIES[key].default:
                     read.properties[key] = attribute
         elif key == "control-predecessors":
@@ -446,12 +509,18 @@ class _Reader(Scanner):
         self.depth -= 1
         return computation
 
-    def read_computation_list(self) -> list[Computation]:
-        self.expect("{", "to begin the list of computations")
-        called = [] if self.at("}") else [self.read_callee()]
-        while self.skip(","):
+    def read_callees(
+        self, read: _Attributes, position: int = 0, *, listed: bool = False
+    ) -> list[Computation]:
+        """One, or a list in braces. `position` is that of the first among the op's callees."""
+        if listed:
+            self.expect("{", "to begin the list of computations")
+        called = [] if listed and self.at("}") else [self.read_callee()]
+        while listed and self.skip(","):
             called.append(self.read_callee())
-        self.expect("}", "to end the list of computations")
+        if listed:
+            self.expect("}", "to end the list of computations")
+        read.missing += [pair for pair in enumerate(called, position) if pair[1].root is None]
         return called
 
 

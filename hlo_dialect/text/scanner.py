@@ -8,13 +8,16 @@ from typing import NoReturn
 from hlo_dialect.errors import HloError, clipped
 from hlo_dialect.layouts import Layouts, scan_shape
 from hlo_dialect.shapes import Shape
-from hlo_dialect.syntax import NAME, value_end
+from hlo_dialect.syntax import INSTRUCTION_AHEAD, NAME, value_end
 
 _SPACE = re.compile(r"\s*+")
 _NAME = re.compile(rf"\s*+%?({NAME})")
 _WORD = re.compile(r"[\w.%-]+|\S")
 _SHAPE_AHEAD = re.compile(r"\s*+(?:\w++\s*\[|b?\()")
-_ATTRIBUTE = re.compile(rf"\s*+,\s*+({NAME})\s*=[ \t]*+")
+# In a paste, a line may end in a comma although no attribute follows.
+_LAST_COMMA = rf",[ \t\r]*+(?=\Z|\n\s*+(?:\Z|\}}|%|ENTRY\b|{INSTRUCTION_AHEAD}))"
+_ATTRIBUTE = re.compile(rf"\s*+(?!{_LAST_COMMA}),\s*+({NAME})\s*=[ \t]*+")
+_STRAY_COMMA = re.compile(_LAST_COMMA)
 
 
 class Scanner:
@@ -48,6 +51,8 @@ class Scanner:
             self.fail(f"'{characters}' {purpose}")
 
     def fail(self, expected: str) -> NoReturn:
+        if self.at("/*"):
+            raise HloError("this comment is never closed", offset=self.position)
         word = _WORD.match(self.text, self.here())
         found = repr(clipped(word[0])) if word else "the end of the input"
         raise HloError(f"expected {expected}, found {found}", offset=self.position)
@@ -67,6 +72,9 @@ class Scanner:
         """Reads `, name=` if that comes next."""
         found = self.take(_ATTRIBUTE)
         return found[1] if found else None
+
+    def skip_last_comma(self) -> bool:
+        return self.take(_STRAY_COMMA) is not None
 
     def attribute_value(self, name: str) -> str:
         start = self.position

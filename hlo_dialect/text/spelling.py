@@ -8,6 +8,25 @@ from hlo_dialect.attributes import COMMON_ATTRIBUTES, HloAttr
 MODULE_PREFIX = "hlo."
 STACK_FRAMES = "hlo.stack_frame_tables"
 ENTRY_LAYOUT = "hlo.entry_computation_layout"
+# Those that we know of.
+HEADING_ATTRIBUTES = frozenset(
+    {
+        "alias_passthrough_params",
+        "allow_spmd_sharding_propagation_to_output",
+        "allow_spmd_sharding_propagation_to_parameters",
+        "backend_config",
+        "buffer_donor",
+        "debug_attributes",
+        "entry_computation_layout",
+        "frontend_attributes",
+        "input_output_alias",
+        "is_scheduled",
+        "num_partitions",
+        "origin_recovery_table",
+        "replica_count",
+        "stack_frame_tables",
+    }
+)
 
 # Ops of the dialect that are not opcodes of HLO text.
 OURS_ALONE = frozenset({"for", "unknown"})

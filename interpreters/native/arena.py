@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from hlo_dialect.element_types import Array
 from hlo_dialect.interpreters.native.coalescing import Slot
 
 ALIGNMENT = 64
+# Finding gaps takes quadratic time, so only this many slots, the largest, are fitted into them.
+_MOST_FITTED = 2000
 
 
 class Arena(NamedTuple):
@@ -23,23 +27,43 @@ def _padded(nbytes: int) -> int:
 
 
 def plan_arena(slots: Iterable[Slot]) -> Arena:
-    """Largest first, each in the lowest gap among those that are in use at the same time."""
     ordered = sorted(slots, key=lambda slot: (-slot.buffer.nbytes, slot.first))
-    firsts, lasts = np.array([s.first for s in ordered]), np.array([s.last for s in ordered])
-    offsets: list[int] = []
-    ends: list[int] = []
+    largest = _into_gaps(ordered[:_MOST_FITTED])
+    others = _by_size(ordered[_MOST_FITTED:], largest.nbytes)
+    return Arena(others.nbytes, largest.offsets | others.offsets)
+
+
+def _into_gaps(ordered: Sequence[Slot]) -> Arena:
+    """Each in the lowest gap among those before it that are in use at the same time."""
+    offsets: dict[Slot, int] = {}
+    # A column for each slot that has its place, lowest first.
+    placed = np.zeros((4, len(ordered)), np.int64)
     for count, slot in enumerate(ordered):
-        neighbours = np.flatnonzero(
-            (firsts[:count] <= slot.last) & (lasts[:count] >= slot.first)
-        ).tolist()
-        offset, size = 0, _padded(slot.buffer.nbytes)
-        for other in sorted(neighbours, key=offsets.__getitem__):
-            if offset + size <= offsets[other]:
-                break
-            offset = max(offset, ends[other])
-        offsets.append(offset)
-        ends.append(offset + size)
-    return Arena(max(ends, default=0), dict(zip(ordered, offsets, strict=True)))
+        starts, ends, firsts, lasts = placed[:, :count]
+        is_neighbour = (firsts <= slot.last) & (lasts >= slot.first)
+        size = _padded(slot.buffer.nbytes)
+        gap_starts = np.maximum.accumulate(np.append(0, ends[is_neighbour]))
+        fits = np.append(gap_starts[:-1] + size <= starts[is_neighbour], True)
+        offsets[slot] = offset = int(gap_starts[fits.argmax()])
+        at = int(starts.searchsorted(offset, "right"))
+        placed[:, at + 1 : count + 1] = placed[:, at:count]
+        placed[:, at] = offset, offset + size, slot.first, slot.last
+    return Arena(int(placed[1].max(initial=0)), offsets)
+
+
+def _by_size(slots: Sequence[Slot], top: int) -> Arena:
+    """Above `top`, each in the place of one of its size that is no longer in use."""
+    offsets: dict[Slot, int] = {}
+    # For each size, a heap of its places by the last step that uses them.
+    places: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for slot in sorted(slots, key=lambda slot: slot.first):
+        alike = places[size := _padded(slot.buffer.nbytes)]
+        if alike and alike[0][0] < slot.first:
+            offsets[slot] = heappop(alike)[1]
+        else:
+            offsets[slot], top = top, top + size
+        heappush(alike, (slot.last, offsets[slot]))
+    return Arena(top, offsets)
 
 
 def address_of(array: Array) -> int:

@@ -12,6 +12,12 @@ from hlo_dialect.element_types import BF16, F16, F32, F64, PRED, ElementType
 from hlo_dialect.interpreters.native import math_functions as functions
 from hlo_dialect.interpreters.native.assembler import Function, Value, bits_in
 from hlo_dialect.interpreters.native.target import Target
+from hlo_dialect.interpreters.reference.numerics import EXACT_IN_A_DOUBLE, LOST_IN_A_DOUBLE
+
+_F16_SIGN = 0x8000
+# An f16 lacks this many of the bits in the mantissa of an f32.
+_F16_MISSING_BITS = 13
+_F32_EXPONENT = 0x7F800000
 
 
 def is_generated(element: ElementType, target: Target) -> bool:
@@ -33,7 +39,12 @@ def from_memory(value: Value, element: ElementType) -> Value:
         return value.compare("ne", 0)
     if element is BF16:
         return (value.cast("zext", "i32") << 16).cast("bitcast", "float")
-    return value.cast("bitcast", "half").cast("fpext", "float") if element is F16 else value
+    if element is not F16:
+        return value
+    # The processor's conversion would make a signalling NaN quiet, so a NaN goes by its bits.
+    wide = value.cast("bitcast", "half").cast("fpext", "float")
+    nan = (value.cast("sext", "i32") << _F16_MISSING_BITS) | _F32_EXPONENT
+    return wide.compare("uno", wide).select(nan.cast("bitcast", "float"), wide)
 
 
 def to_memory(value: Value, element: ElementType) -> Value:
@@ -41,7 +52,12 @@ def to_memory(value: Value, element: ElementType) -> Value:
         return value.cast("zext", "i8")
     if element is BF16:
         return (value.bits() >> 16).cast("trunc", "i16")
-    return value.cast("fptrunc", "half").bits() if element is F16 else value
+    if element is not F16:
+        return value
+    bits = value.bits()
+    nan = ((bits >> 16) & _F16_SIGN) | ((bits >> _F16_MISSING_BITS) & (_F16_SIGN - 1))
+    number = value.cast("fptrunc", "half").bits()
+    return value.compare("uno", value).select(nan.cast("trunc", "i16"), number)
 
 
 def constant(function: Function, element: ElementType, data: bytes) -> Value:
@@ -82,8 +98,32 @@ def convert(value: Value, source: ElementType, target: ElementType) -> Value:
     elif source is PRED:
         value = value.select(value.function.constant(through, 1), 0)
     else:
+        if is_rounded_twice and source.bits == 64:
+            value = _shortened_to_odd(value, source)
         value = value.cast("sitofp" if source.kind == "signed" else "uitofp", through)
     return rounded(_rounded_to_odd(value) if is_rounded_twice else value, target)
+
+
+def _shortened_to_odd(whole: Value, element: ElementType) -> Value:
+    """An integer that an f64 can hold, and that rounds to a narrow float as `whole` does."""
+    magnitude = whole.intrinsic("abs", extra=", i1 false") if element.kind == "signed" else whole
+    lost = whole & LOST_IN_A_DOUBLE
+    is_inexact = magnitude.compare("uge", EXACT_IN_A_DOUBLE) & lost.compare("ne", 0)
+    return is_inexact.select((whole - lost) | LOST_IN_A_DOUBLE + 1, whole)
+
+
+def _multiply_add(a: Value, b: Value, c: Value, element: ElementType) -> Value:
+    if element.bits >= 32:
+        return a.intrinsic("fma", b, c)
+    # In f64 the product is exact. The sum is rounded to odd, so that it can be rounded again.
+    a, b, c = (each.cast("fpext", "double") for each in (a, b, c))
+    product = a * b
+    total = product + c
+    part_of_c = total - product
+    error = (product - (total - part_of_c)) + (c - part_of_c)
+    overshot = (error.bits() ^ total.bits()) >> 63
+    odd = ((total.bits() - overshot) | 1).cast("bitcast", "double")
+    return convert(error.compare("one", 0).select(odd, total), F64, element)
 
 
 def _rounded_to_odd(wide: Value) -> Value:
@@ -111,13 +151,16 @@ def total_order_key(bits: Value) -> Value:
     return bits ^ bits.binary("ashr", bits_in(bits.scalar) - 1) >> 1
 
 
-def _compare(x: Value, y: Value, element: ElementType, direction: str, is_total: bool) -> Value:
-    if is_total:
-        x, y = total_order_key(x.bits()), total_order_key(y.bits())
-    elif element.is_float:
+def _compare(x: Value, y: Value, element: ElementType, direction: str, order: str) -> Value:
+    if element.is_float and order == "PARTIAL":
         return x.compare("une" if direction == "NE" else "o" + direction.lower(), y)
-    sign = "" if direction in ("EQ", "NE") else "s" if is_total or element.kind == "signed" else "u"
-    return x.compare(sign + direction.lower(), y)
+    if order == "WEAK":
+        # Adding zero makes +0 of -0.
+        x, y = (each.compare("uno", each).select(math.nan, each + 0.0) for each in (x, y))
+    if element.is_float:
+        x, y = total_order_key(x.bits()), total_order_key(y.bits())
+    sign = "s" if element.is_float or element.kind == "signed" else "u"
+    return x.compare(("" if direction in ("EQ", "NE") else sign) + direction.lower(), y)
 
 
 def _divide(x: Value, y: Value, sign: str, *, remainder: bool) -> Value:
@@ -245,7 +288,9 @@ _FLOAT: dict[str, Callable[..., Value]] = {
     **{
         name: getattr(functions, name)
         for name in (
+            "exp2",
             "log",
+            "log2",
             "logistic",
             "tanh",
             "tan",
@@ -279,6 +324,8 @@ def apply(
             return from_memory(to_memory(x, source).cast("bitcast", memory_type(result)), result)
         case "compare":
             return _compare(x, operands[1], source, *detail)
+        case "fma":
+            return _multiply_add(x, operands[1], operands[2], result)
         case "reduce-precision":
             return _reduce_precision(x, detail[0], detail[1], source)
         case "add" | "multiply" if detail == "contract":

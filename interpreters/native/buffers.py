@@ -14,6 +14,7 @@ class Home(Enum):
     ARGUMENT = auto()
     CONSTANT = auto()
     RESULT = auto()
+    TABLE = auto()  # A field of the run's own table.
 
 
 @dataclass(eq=False)
@@ -34,4 +35,4 @@ class Buffer:
 
     @property
     def is_read_only(self) -> bool:
-        return self.home in (Home.ARGUMENT, Home.CONSTANT)
+        return self.home in (Home.ARGUMENT, Home.CONSTANT, Home.TABLE)

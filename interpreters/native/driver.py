@@ -30,8 +30,7 @@ from hlo_dialect.interpreters.native.steps import (
 # The work between two returns to Python: about a twentieth of a second.
 FUEL = 100_000_000
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
-# Outside loops, code that costs less than this is not worth the time that optimising it takes.
-# Inside them, it is inlined, since a call would be much of its cost.
+# In a loop, a kernel that costs less than this is inlined, since a call would be much of its cost.
 _TRIFLING_COST = 500
 _LARGEST_LOCAL = 32
 
@@ -43,6 +42,7 @@ class Context(IntEnum):
     TRIPS = 1
     MOST_TRIPS = 2
     PARALLEL_FOR = 3
+    IS_ABANDONED = 4
 
 
 _COUNTERS = (Context.FUEL, Context.TRIPS, Context.MOST_TRIPS)
@@ -68,17 +68,18 @@ def write_driver(
     return _Writer(slots, pause_always, link).write(program)
 
 
-def kernel_text(linkage: str, name: str, step: Call, *, is_hot: bool = True) -> str:
+def kernel_text(linkage: str, name: str, step: Call) -> str:
     prologue = []
     for number in range(len(step.buffers)):
         buffer = buffer_parameter(step.function, number).name
         prologue.append(f"  {buffer}.place = getelementptr ptr, ptr %buffers, i64 {number}")
         prologue.append(f"  {buffer} = load ptr, ptr {buffer}.place")
     signature = f"{linkage} void @{name}(ptr %buffers, i64 %task)"
-    return _defined(signature, step.function.text(prologue), is_hot)
+    return _defined(signature, step.function.text(prologue), is_hot=True)
 
 
-def _defined(signature: str, body: str, is_hot: bool) -> str:
+def _defined(signature: str, body: str, *, is_hot: bool) -> str:
+    """Code that holds a vector must be hot: LLVM's quick way through aborts on some of those."""
     return f"define {signature} {_ATTRIBUTES}{' noinline optnone' * (not is_hot)} {body}"
 
 
@@ -99,13 +100,13 @@ class _Writer:
         self.slots, self.pause_always, self.link = slots, pause_always, link
         self.function = Function()
         self.kernels: dict[str, tuple[str, Call]] = {}
-        # The kernels that are worth optimising.
-        self.hot: set[str] = set()
         self.needs: set[str] = set()
         self.table: list[Buffer] = []
         self.pauses: list[Step] = []
         self.labels: dict[Step, str] = {}
         self.locals: dict[Slot, Value] = {}
+        self.later_locals: list[Slot] = []
+        self.begun_locals: list[Slot] = []
         self.counters = {each: self.function.allocate("i64", 1) for each in _COUNTERS}
         # The cost of the steps so far, and what that was at each label and at the last pause.
         self.cost = self.cost_at_pause = 0.0
@@ -119,6 +120,7 @@ class _Writer:
         ):
             if slot.buffer.home is Home.ARENA and slot.buffer.nbytes <= _LARGEST_LOCAL:
                 self.locals[slot] = function.allocate("i8", slot.buffer.nbytes)
+        self.later_locals = sorted(self.locals, key=lambda slot: -slot.first)
         for each, variable in self.counters.items():
             variable.store(self.field(each).load("i64"))
         function.jump("dispatch")
@@ -129,12 +131,9 @@ class _Writer:
         function.begin("dispatch")
         cases = " ".join(f"i32 {n}, label %resume{n}" for n in range(1, len(self.pauses) + 1))
         function.do(f"switch i32 %resume, label %start [{cases}]")
-        kernels = [
-            kernel_text("internal", name, step, is_hot=name in self.hot)
-            for name, step in self.kernels.values()
-        ]
+        kernels = [kernel_text("internal", name, step) for name, step in self.kernels.values()]
         has_loops = any(step.depth for step in steps)
-        run = _defined("i32 @run(ptr %table, i32 %resume)", function.text(), has_loops)
+        run = _defined("i32 @run(ptr %table, i32 %resume)", function.text(), is_hot=has_loops)
         text = "\n".join([*sorted(self.needs), *kernels, run])
         return Driver(text, self.table, self.pauses, has_loops)
 
@@ -185,9 +184,16 @@ class _Writer:
             self.pause(step)
             self.cost_at_pause = self.cost
 
+    def locals_in_use(self, position: int) -> list[Slot]:
+        """It must be asked in the order of the steps."""
+        while self.later_locals and self.later_locals[-1].first <= position:
+            self.begun_locals.append(self.later_locals.pop())
+        self.begun_locals = [slot for slot in self.begun_locals if position <= slot.last]
+        return self.begun_locals
+
     def pause(self, step: Step) -> None:
         self.pauses.append(step)
-        live = [slot for slot in self.locals if slot.first <= step.position <= slot.last]
+        live = self.locals_in_use(step.position)
         self.transfer(live, to_memory=True)
         self.field(Context.TRIPS).store(self.counters[Context.TRIPS].load("i64"))
         self.function.do(f"ret i32 {len(self.pauses)}")
@@ -225,8 +231,6 @@ class _Writer:
         name, _ = self.kernels.setdefault(
             step.function.text(), (f"kernel{len(self.kernels)}", step)
         )
-        if step.depth or step.cost >= _TRIFLING_COST:
-            self.hot.add(name)
         return f"@{name}"
 
     def jump(self, step: Jump) -> None:

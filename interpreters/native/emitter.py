@@ -12,6 +12,11 @@ from hlo_dialect.interpreters.native import arithmetic
 from hlo_dialect.interpreters.native.assembler import Carried, Function, Value
 from hlo_dialect.interpreters.native.buffers import Buffer
 from hlo_dialect.interpreters.native.expressions import Fold, Nest, Node, fold_values, reachable
+from hlo_dialect.interpreters.native.interruption import (
+    ABANDONED_FLAG,
+    LONG_KERNEL,
+    return_if_abandoned,
+)
 from hlo_dialect.interpreters.native.schedule import (
     SMALLEST_TASK,
     Loop,
@@ -45,6 +50,7 @@ class _Emitter:
         self.function = Function()
         self.scheduler = Scheduler(nest, target)
         self.nodes = reachable(nest.roots())
+        self.abandoned_flag: Value | None = None
         self.ranges: dict[Loop, tuple[Value, Value]] = {}
         passes = [
             self.scheduler.top,
@@ -58,15 +64,17 @@ class _Emitter:
         loads = [node.detail for node in self.nodes if node.op == "load"]
         written = [store.buffer for store in nest.stores]
         buffers = list(dict.fromkeys([*written, *(load.buffer for load in loads)]))
-        pointers = {buffer: buffer_parameter(function, n) for n, buffer in enumerate(buffers)}
+        read = [buffer for buffer in buffers if buffer not in written or nest.updates]
         schedule = self.scheduler.for_nest()
+        buffers += [ABANDONED_FLAG] * (schedule.cost >= LONG_KERNEL)
+        pointers = {buffer: buffer_parameter(function, n) for n, buffer in enumerate(buffers)}
+        self.abandoned_flag = pointers.get(ABANDONED_FLAG)
         splits = self.scheduler.splits(schedule)
         self._find_ranges(splits)
         self._outer_loops(
             Scope(function, nest.graph, pointers.__getitem__, self._fold), schedule, 0
         )
         function.do("ret void")
-        read = [buffer for buffer in buffers if buffer not in written or nest.updates]
         return Call(
             read,
             written,
@@ -161,6 +169,8 @@ class _Emitter:
         whole = loop.extent - rest
 
         def trip(counter: Value, current: Carried) -> Carried:
+            if self.abandoned_flag:
+                return_if_abandoned(self.abandoned_flag)
             return body(scope.inside(loop, counter, lanes), current)
 
         def last_trip() -> Carried:

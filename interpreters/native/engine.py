@@ -6,6 +6,7 @@ import ctypes
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,11 @@ from hlo_dialect.interpreters.native.assembler import Function
 from hlo_dialect.interpreters.native.buffers import Buffer, Home
 from hlo_dialect.interpreters.native.coalescing import coalesce
 from hlo_dialect.interpreters.native.driver import FUEL, Context, kernel_text, write_driver
+from hlo_dialect.interpreters.native.interruption import (
+    ABANDONED_FLAG,
+    LONG_KERNEL,
+    run_interruptibly,
+)
 from hlo_dialect.interpreters.native.program import build_program
 from hlo_dialect.interpreters.native.steps import Call, Interpret, Step
 from hlo_dialect.interpreters.native.target import MachineCode, Target, host_target
@@ -34,20 +40,20 @@ _RUN = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int32)
 _NO_LIMIT = (1 << 63) - 1
 
 
-def to_llvm(module: ModuleOp) -> str:
+def to_llvm(module: ModuleOp, target: Target | None = None) -> str:
     """The LLVM IR for a fused module with static shapes."""
-    program = build_program(entry(module), host_target())
+    program = build_program(entry(module), target or host_target())
     return write_driver(program, coalesce(program)).text
 
 
-_library: dict[Function, MachineCode] = {}
+_library: dict[tuple[Function, Target], MachineCode] = {}
 
 
-def _library_address(step: Call) -> int:
+def _library_address(target: Target, step: Call) -> int:
     """The routines that stand in for BLAS are few, and each is compiled once in a process."""
-    if step.function not in _library:
-        _library.setdefault(step.function, MachineCode(kernel_text("external", "routine", step)))
-    return _library[step.function].address("routine")
+    if (key := (step.function, target)) not in _library:
+        _library.setdefault(key, MachineCode(kernel_text("external", "routine", step), target))
+    return _library[key].address("routine")
 
 
 class _Workspace:
@@ -76,7 +82,8 @@ class Executable:
         self._module, self._entry, self._max_steps = module, entry(module), max_steps
         self._result_shape = shape_of(root(self._entry))
         self._result_leaves = self._result_shape.leaves()
-        program = build_program(self._entry, target or host_target())
+        target = target or host_target()
+        program = build_program(self._entry, target)
         slots = coalesce(program)
         distinct = list(dict.fromkeys(slots.values()))
         arena = plan_arena(slot for slot in distinct if slot.buffer.home is Home.ARENA)
@@ -90,13 +97,16 @@ class Executable:
         self._constant_addresses = list(map(address_of, self._constants))
         bases = {
             buffer: n
-            for n, buffer in enumerate([*program.arguments, *program.results, *constants], 1)
+            for n, buffer in enumerate(
+                [*program.arguments, *program.results, *constants, ABANDONED_FLAG], 1
+            )
         }
         self._places = {
             buffer: (bases.get(slot.buffer, 0), arena.offsets.get(slot, 0))
             for buffer, slot in slots.items()
         }
-        driver = write_driver(program, slots, pause_always=profile, link=_library_address)
+        link = partial(_library_address, target)
+        driver = write_driver(program, slots, pause_always=profile, link=link)
         self._bases, self._offsets = (
             np.array([self._places[b] for b in driver.table], np.int64).reshape(-1, 2).T.copy()
         )
@@ -104,8 +114,9 @@ class Executable:
         self._uses_pool = any(
             isinstance(s, Call) and s.is_parallel and s.tasks > 1 for s in program.steps
         )
-        self._code = MachineCode(driver.text, promoted="run" if driver.has_loops else None)
-        self._run = _RUN(self._code.address("run"))
+        self._code = MachineCode(driver.text, target, promoted="run" if driver.has_loops else None)
+        self._machine_code = _RUN(self._code.address("run"))
+        self._is_long = any(isinstance(s, Call) and s.cost >= LONG_KERNEL for s in program.steps)
         self._idle: list[_Workspace] = []
         # With `profile`, the seconds spent in each instruction.
         self.seconds: defaultdict[Operation | None, float] | None = (
@@ -124,10 +135,11 @@ class Executable:
             *map(address_of, inputs),
             *(at for _, at in outputs),
             *self._constant_addresses,
+            workspace.table_address + Context.IS_ABANDONED * workspace.table.itemsize,
         ]
         np.add(np.array(bases).take(self._bases), self._offsets, out=workspace.addresses)
         limit = _NO_LIMIT if self._max_steps is None else self._max_steps
-        workspace.table[: len(Context)] = (
+        workspace.table[: Context.IS_ABANDONED] = (
             FUEL,
             0,
             limit,
@@ -135,12 +147,24 @@ class Executable:
         )
         memories = [memory for memory, _ in outputs]
         started = time.perf_counter()
-        if pause := self._run(workspace.table_address, 0):
+        if pause := self._run(workspace, 0):
             self._resume(
                 pause, workspace, [workspace.arena, *inputs, *memories, *self._constants], started
             )
         self._idle.append(workspace)
         return packed(self._result_shape, map(_typed, memories, self._result_leaves))
+
+    def _run(self, workspace: _Workspace, pause: int) -> int:
+        """Go on from a pause, or from the start, and give the next."""
+        if not self._is_long:
+            return int(self._machine_code(workspace.table_address, pause))
+
+        def abandon() -> None:
+            workspace.table[Context.IS_ABANDONED] = 1
+
+        return run_interruptibly(
+            partial(self._machine_code, workspace.table_address, pause), abandon
+        )
 
     def _resume(
         self, pause: int, workspace: _Workspace, bases: Sequence[Array], started: float
@@ -156,7 +180,7 @@ class Executable:
             if self.seconds is not None:
                 self.seconds[step.op] += time.perf_counter() - started
                 started = time.perf_counter()
-            pause = self._run(workspace.table_address, pause)
+            pause = self._run(workspace, pause)
 
     def _attend(
         self, step: Step, steps: Steps, workspace: _Workspace, bases: Sequence[Array]

@@ -122,7 +122,7 @@ class Graph:
 
     def compare(self, left: Node, direction: str, right: int) -> Node:
         return self.node(
-            "compare", PRED, [left, self.constant(right, left.element)], (direction, False)
+            "compare", PRED, [left, self.constant(right, left.element)], (direction, "PARTIAL")
         )
 
     def both(self, left: Node | None, right: Node | None) -> Node | None:

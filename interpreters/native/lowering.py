@@ -100,9 +100,7 @@ class Lowering:
         return [self._elementwise(op, data)]
 
     def _splat(self, op: ops.ConstantOp) -> Node:
-        return self.graph.node(
-            "constant", op.shape.element, (), op.literal.array.flat[:1].tobytes()
-        )
+        return self.graph.node("constant", op.shape.element, (), op.literal.first_element.tobytes())
 
     def _concatenated(self, found: Reads, element: ElementType) -> Node:
         result = None
@@ -131,7 +129,7 @@ class Lowering:
             return graph.node("minimum", element, [raised, args[2]])
         detail: Any = None
         if isinstance(op, ops.CompareOp):
-            detail = op.direction, op.is_total_order
+            detail = op.direction, op.float_order
         elif isinstance(op, ops.ReducePrecisionOp):
             detail = op.exponent_bits, op.mantissa_bits
         return graph.node(op.OPCODE, element, args, detail)

@@ -22,6 +22,11 @@ class _Format(NamedTuple):
     largest_angle: float
 
     @property
+    def widest_exponent(self) -> int:
+        """Two to the power of this is infinite, and to the power of its negative zero."""
+        return self.bias + self.mantissa + 3
+
+    @property
     def rounder(self) -> float:
         """Adding it leaves a small number rounded to an integer, in the low bits of the sum."""
         return 1.5 * 2.0**self.mantissa
@@ -90,14 +95,24 @@ def _reduced_exp(x: Value) -> tuple[Value, Value]:
     return shifted.bits(), polynomials.EXP(r).multiply_add(r * r, r)
 
 
-def exp(x: Value) -> Value:
-    form = _FORMATS[x.scalar]
-    reach = (form.bias + form.mantissa + 3) * math.log(2)
-    n, p = _reduced_exp(_at_least(_at_most(x, reach), -reach))
-    # In two steps, so that the result can overflow, or underflow gradually.
+def _scaled(n: Value, p: Value) -> Value:
+    """2^n (1 + p). In two steps, so that the result can overflow, or underflow gradually."""
     half = n >> 1
-    scale = _power_of_two(half, x)
-    return p.multiply_add(scale, scale) * _power_of_two(n - half, x)
+    scale = _power_of_two(half, p)
+    return p.multiply_add(scale, scale) * _power_of_two(n - half, p)
+
+
+def exp(x: Value) -> Value:
+    reach = _FORMATS[x.scalar].widest_exponent * math.log(2)
+    return _scaled(*_reduced_exp(_at_least(_at_most(x, reach), -reach)))
+
+
+def exp2(x: Value) -> Value:
+    form = _FORMATS[x.scalar]
+    x = _at_least(_at_most(x, form.widest_exponent), -form.widest_exponent)
+    shifted = x + form.rounder
+    r = (x - (shifted - form.rounder)) * math.log(2)
+    return _scaled(shifted.bits(), polynomials.EXP(r).multiply_add(r * r, r))
 
 
 def _small_expm1(x: Value) -> Value:
@@ -125,18 +140,34 @@ def logistic(x: Value) -> Value:
     return x.compare("oge", 0).select(1, e) / (e + 1)
 
 
-def _log_of_normal(x: Value, exponent_offset: Value | float = 0) -> Value:
+def _reduced_log(x: Value) -> tuple[Value, Value]:
+    """`e` and `m` such that log(x) = e log(2) + m, for a normal number."""
     form = _FORMATS[x.scalar]
     # Split into 2^e (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     root_half = (form.bias - 2 << form.mantissa) + int(math.sqrt(2) * 2**form.mantissa)
     moved = x.bits() - root_half
     e = moved.binary("ashr", form.mantissa).resize("i32", signed=True).cast("sitofp", x.scalar)
-    e = e + exponent_offset if isinstance(exponent_offset, Value) else e
     f = ((moved & (1 << form.mantissa) - 1) + root_half).cast("bitcast", x.scalar) - 1
     s = f / (f + 2)
     z = s * s
-    small = s.multiply_add(z.multiply_add(polynomials.LOG(z), -f), f)
-    return e.multiply_add(form.ln2[0], e.multiply_add(form.ln2[1], small))
+    return e, s.multiply_add(z.multiply_add(polynomials.LOG(z), -f), f)
+
+
+def _reduced_log_of_any(x: Value) -> tuple[Value, Value]:
+    """`_reduced_log`, for subnormal numbers too."""
+    form = _FORMATS[x.scalar]
+    is_subnormal = x.compare("olt", 2.0 ** (1 - form.bias))
+    e, m = _reduced_log(is_subnormal.select(x * 2.0**form.mantissa, x))
+    return e + is_subnormal.select(x.like(-form.mantissa), 0), m
+
+
+def _natural_log(e: Value, m: Value) -> Value:
+    high, low = _FORMATS[e.scalar].ln2
+    return e.multiply_add(high, e.multiply_add(low, m))
+
+
+def _log_of_normal(x: Value) -> Value:
+    return _natural_log(*_reduced_log(x))
 
 
 def _with_log_limits(x: Value, result: Value) -> Value:
@@ -145,12 +176,12 @@ def _with_log_limits(x: Value, result: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    form = _FORMATS[x.scalar]
-    is_subnormal = x.compare("olt", 2.0 ** (1 - form.bias))
-    scaled = is_subnormal.select(x * 2.0**form.mantissa, x)
-    return _with_log_limits(
-        x, _log_of_normal(scaled, is_subnormal.select(x.like(-form.mantissa), 0))
-    )
+    return _with_log_limits(x, _natural_log(*_reduced_log_of_any(x)))
+
+
+def log2(x: Value) -> Value:
+    e, m = _reduced_log_of_any(x)
+    return _with_log_limits(x, m.multiply_add(1 / math.log(2), e))
 
 
 def log1p(x: Value) -> Value:

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 
-from hlo_dialect.interpreters.native.target import MachineCode, thread_count
+from hlo_dialect.interpreters.native.target import MachineCode, host_target, thread_count
 
 # The pool is an array of 64-bit fields. Those that threads fight over have a cache line each.
 # The first says whether a caller owns the pool.
@@ -181,7 +181,7 @@ def _start_pool(threads: int) -> int:
         **{"tasks": _TASKS, "first_worker": _FIRST_WORKER, "worker_fields": _WORKER_FIELDS},
         **{"patience": _PATIENCE, "threads": threads},
     )
-    code = MachineCode(text, is_hot=False)
+    code = MachineCode(text, host_target(), is_hot=False)
     # The threads never end, so what they use must outlive the interpreter's shutdown.
     _python_function("Py_IncRef", None, ctypes.py_object)((fields, code))
     start_thread = _python_function("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)

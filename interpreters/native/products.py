@@ -18,6 +18,7 @@ from hlo_dialect.interpreters.native.arithmetic import register_type
 from hlo_dialect.interpreters.native.buffers import Buffer
 from hlo_dialect.interpreters.native.emitter import emit_nest
 from hlo_dialect.interpreters.native.expressions import Nest, Store
+from hlo_dialect.interpreters.native.interruption import ABANDONED_FLAG
 from hlo_dialect.interpreters.native.lowering import Lowering
 from hlo_dialect.interpreters.native.nests import Kernel
 from hlo_dialect.interpreters.native.schedule import SMALLEST_TASK
@@ -213,7 +214,8 @@ def _call(product: _Product, target: Target) -> Call:
                 tables[f"{name}_{axis}"] = _offsets(operand.offset, variables, multiple)
     tables |= {f"{name}_runs": _runs(tables[f"{name}_column"], tile.columns) for name in "bc"}
     arrays = [product.c.buffer, product.a.buffer, product.b.buffer]
-    buffers = arrays + [Buffer.constant(tables[name]) for name in tiles.BUFFERS[3:]]
+    buffers = [*arrays, ABANDONED_FLAG]
+    buffers += [Buffer.constant(tables[name]) for name in tiles.BUFFERS[len(buffers) :]]
     tasks = batch * row_blocks * column_blocks
     return Call(
         arrays[1:],

@@ -63,7 +63,7 @@ def _constant(literal: Literal) -> Any:
     if literal.shape.is_tuple:
         return tuple(map(_constant, literal.elements))
     return Buffer.constant(
-        literal.array, literal.array.flat[:1].tobytes() if literal.is_splat else None
+        literal.array, literal.first_element.tobytes() if literal.is_splat else None
     )
 
 

@@ -1,6 +1,4 @@
-"""The host CPU, and LLVM's compiler for it."""
-
-from __future__ import annotations
+"""The CPU that code is generated for, and LLVM's compiler for it."""
 
 import os
 import weakref
@@ -15,22 +13,55 @@ from hlo_dialect.errors import require
 
 @dataclass(frozen=True)
 class Target:
-    """What the generated code may assume."""
+    """What the generated code may assume. The first three are in LLVM's words."""
 
-    vector_bits: int
-    registers: int
-    converts_f16: bool
+    triple: str
+    cpu: str
+    features: frozenset[str]
     threads: int
+    # What the CPU's name implies but this one lacks, as in some virtual machines.
+    lacks: frozenset[str] = frozenset()
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bits(self) -> int:
+        return 512 if "avx512vl" in self.features else 256 if "avx" in self.features else 128
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.is_arm or "avx512vl" in self.features else 16
+
+    @property
+    def converts_f16(self) -> bool:
+        return self.is_arm or "f16c" in self.features
 
     def lanes(self, bits: int = 32) -> int:
         return self.vector_bits // bits
 
+    def machine(self, *, is_hot: bool = True) -> Any:
+        flags = [
+            *(f"+{each}" for each in sorted(self.features)),
+            *(f"-{each}" for each in sorted(self.lacks)),
+        ]
+        # On Windows, llvmlite makes the ELF that it can load only under its default code model.
+        model = "jitdefault" if "windows" in self.triple else "small"
+        _initialize(all_targets=self.triple != llvm.get_process_triple())
+        return llvm.Target.from_triple(self.triple).create_target_machine(
+            self.cpu, ",".join(flags), opt=int(is_hot), codemodel=model, reloc="pic", jit=True
+        )
+
 
 @cache
-def _features() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_features()
+def _initialize(*, all_targets: bool) -> None:
+    if all_targets:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    else:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
 
 
 @cache
@@ -45,35 +76,59 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def _host_features() -> dict[str, bool]:
+    _initialize(all_targets=False)
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot ask every system. The CPU's name then has to do.
+        return {}
+
+
 def host_target() -> Target:
-    features = _features()
-    if llvm.get_process_triple().startswith(("aarch64", "arm64")):
-        return Target(128, 32, True, thread_count())
-    bits = 512 if features.get("avx512vl") else 256 if features.get("avx") else 128
-    return Target(bits, 32 if bits == 512 else 16, bool(features.get("f16c")), thread_count())
+    features = _host_features()
+    present = frozenset(name for name, is_present in features.items() if is_present)
+    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    return Target(triple, cpu, present, thread_count(), frozenset(features) - present)
+
+
+def _prepared_module(text: str, machine: Any, context: Any, promoted: str | None) -> Any:
+    module = llvm.parse_assembly(text, context)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    if promoted:
+        passes = llvm.create_new_function_pass_manager()
+        passes.add_sroa_pass()
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+        passes.run(module.get_function(promoted), builder)
+    return module
+
+
+def object_code(text: str, target: Target, *, promoted: str | None = None) -> bytes:
+    """What `MachineCode` would load, for a CPU that need not be this one."""
+    machine = target.machine()
+    with (
+        llvm.create_context() as context,
+        _prepared_module(text, machine, context, promoted) as module,
+    ):
+        code: bytes = machine.emit_object(module)
+    return code
 
 
 class MachineCode:
-    """LLVM IR compiled for the host. The code is freed with this object.
+    """LLVM IR, compiled and loaded. The code is freed with this object.
 
-    Without `is_hot` it compiles three times faster, and keeps few values in registers. The local
-    variables of the function `promoted` become registers; no other pass runs over the IR.
+    Without `is_hot` it compiles three times faster, by a route through LLVM that is only safe for
+    scalar code. The local variables of the function `promoted` become registers; no other pass
+    runs over the IR.
     """
 
-    def __init__(self, text: str, *, is_hot: bool = True, promoted: str | None = None) -> None:
-        features, level = _features().flatten(), int(is_hot)
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            llvm.get_host_cpu_name(), features, opt=level, codemodel="small", reloc="pic", jit=True
-        )
+    def __init__(
+        self, text: str, target: Target, *, is_hot: bool = True, promoted: str | None = None
+    ) -> None:
+        machine = target.machine(is_hot=is_hot)
         # A context of its own, because LLVM's global one never lets go of a constant.
         context = llvm.create_context()
-        module = llvm.parse_assembly(text, context)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        if promoted:
-            passes = llvm.create_new_function_pass_manager()
-            passes.add_sroa_pass()
-            builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
-            passes.run(module.get_function(promoted), builder)
+        module = _prepared_module(text, machine, context, promoted)
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
         weakref.finalize(self, _free, self._engine, context).atexit = False

@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from hlo_dialect.interpreters.native.assembler import Carried, Function, Value, bits_in
+from hlo_dialect.interpreters.native.interruption import return_if_abandoned
 from hlo_dialect.interpreters.native.steps import buffer_parameter
 
 # How deep a block of B is, and how many bytes it takes; it should fit the second-level cache.
@@ -23,6 +24,7 @@ BUFFERS = (
     "c",
     "a",
     "b",
+    "abandoned",
     "sizes",
     "a_batch",
     "a_row",
@@ -98,6 +100,7 @@ class _Routine:
 
     def block(self, first: Value, _: Carried) -> None:
         function, tile = self.function, self.tile
+        return_if_abandoned(self.pointers["abandoned"])
         self.first = first
         self.depth = (self.sizes["depth"] - first).intrinsic("smin", BLOCK_DEPTH)
         self.a_depth, self.b_depth = (

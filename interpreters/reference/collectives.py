@@ -13,7 +13,7 @@ from hlo_dialect.interpreters.reference.control_flow import zeros
 from hlo_dialect.interpreters.reference.semantics import semantics
 from hlo_dialect.literals import Value
 from hlo_dialect.ops.base import tuple_or_single
-from hlo_dialect.ops.collectives import GroupedOp, PermuteOp
+from hlo_dialect.ops.collectives import GroupedOp, PermuteOp, RootedOp
 from hlo_dialect.shapes import Shape
 
 _ONE_DEVICE = "it exchanges data between devices, and this engine has one; try --engine=xla"
@@ -39,10 +39,16 @@ def _within_one_device(op: GroupedOp, result: Shape, operands: tuple[Value, ...]
     ops.ReduceScatterOp,
     ops.AllGatherOp,
     ops.AllToAllOp,
-    ops.CollectiveBroadcastOp,
 )
 def collective(_: Interpreter, op: GroupedOp, *operands: Value) -> Value:
     return _within_one_device(op, op.shape, operands)
+
+
+@semantics(ops.CollectiveBroadcastOp, ops.CollectiveReduceOp)
+def rooted_collective(_: Interpreter, op: RootedOp, *operands: Value) -> Value:
+    require(op.replica_groups.sizes <= {1}, _ONE_DEVICE)
+    data = operands[:-1] if op.has_dynamic_root else operands
+    return data[0] if len(data) == 1 else data
 
 
 @semantics(ops.AllGatherStartOp)

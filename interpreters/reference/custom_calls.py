@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from xdsl.interpreter import Interpreter
 
 from hlo_dialect import ops
+from hlo_dialect.computations import get_attribute
 from hlo_dialect.dynamic_dims import PAD_TO_STATIC, SLICE_TO_DYNAMIC, check_boundary_call
 from hlo_dialect.element_types import Array
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import checked_value, leaves, owned, packed
+from hlo_dialect.interpreters.reference.jax_calls import JAX_CALLS
 from hlo_dialect.interpreters.reference.lapack import LAPACK_CALLS
 from hlo_dialect.interpreters.reference.live_arrays import checked_sizes, resized
 from hlo_dialect.interpreters.reference.semantics import semantics
 from hlo_dialect.interpreters.reference.sorting import top_k
 from hlo_dialect.literals import Value
-from hlo_dialect.ops.control_flow import MARKERS, TOP_K
+from hlo_dialect.ops.control_flow import MARKERS, MISSING_COMPUTATION, TOP_K
 from hlo_dialect.shapes import Bounded, Shape
 
 CustomCall: TypeAlias = Callable[..., Any]
@@ -47,10 +49,21 @@ def _slice_to_dynamic(op: ops.CustomCallOp, *operands: Array) -> Any:
     return resized(operands[0], checked_sizes(operands[1:], op.shape))
 
 
+def missing_computation(op: ops.CustomCallOp) -> HloError:
+    name = get_attribute(op.result, "backend_config")
+    return HloError(f"the computation {name} is missing from the text, so it cannot be run", op=op)
+
+
+def _missing(op: ops.CustomCallOp, *operands: Value) -> NoReturn:
+    raise missing_computation(op)
+
+
 _REGISTRY: dict[str, CustomCall] = {
+    MISSING_COMPUTATION: _missing,
     TOP_K: _top_k,
     PAD_TO_STATIC: _pad_to_static,
     SLICE_TO_DYNAMIC: _slice_to_dynamic,
+    **JAX_CALLS,
     **LAPACK_CALLS,
     **dict.fromkeys(MARKERS, _marker),
 }

@@ -11,11 +11,13 @@ from xdsl.interpreter import Interpreter
 
 from hlo_dialect import ops
 from hlo_dialect.element_types import Array, ElementType
+from hlo_dialect.interpreters.reference.multiply_add import multiply_add
 from hlo_dialect.interpreters.reference.numerics import (
     bits_of,
     convert,
     element_of,
-    ordered_bits,
+    order_key,
+    reduced_precision,
     widened,
     widest,
 )
@@ -74,7 +76,11 @@ def _atan2(y: Array, x: Array) -> Any:
 
 
 def _logistic(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x)) if x.dtype.kind == "c" else _special("expit", x)
+    if x.dtype.kind == "c":
+        return 1 / (1 + np.exp(-x))
+    # This exponential cannot overflow, so a subnormal result is kept.
+    small = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1, small) / (1 + small)
 
 
 def _complex(real: Array, imaginary: Array) -> Any:
@@ -86,7 +92,6 @@ def _complex(real: Array, imaginary: Array) -> Any:
 
 # Exact in the operands' own type, or in f32 for narrower floats.
 _EXACT: dict[type[ops.HloOp], Callable[..., Any]] = {
-    ops.AbsOp: np.abs,
     ops.AddOp: np.add,
     ops.AndOp: np.bitwise_and,
     ops.CeilOp: np.ceil,
@@ -99,7 +104,6 @@ _EXACT: dict[type[ops.HloOp], Callable[..., Any]] = {
     ops.MaximumOp: maximum,
     ops.MinimumOp: minimum,
     ops.MultiplyOp: np.multiply,
-    ops.NegateOp: np.negative,
     ops.OrOp: np.bitwise_or,
     ops.RealOp: np.real,
     ops.RemainderOp: _remainder,
@@ -123,8 +127,10 @@ _TRANSCENDENTAL: dict[type[ops.HloOp], Callable[..., Any]] = {
     ops.CoshOp: np.cosh,
     ops.CosineOp: np.cos,
     ops.ErfOp: lambda x: _special("erf", x),
+    ops.Exp2Op: np.exp2,
     ops.ExponentialOp: np.exp,
     ops.ExponentialMinusOneOp: np.expm1,
+    ops.Log2Op: np.log2,
     ops.LogOp: np.log,
     ops.LogPlusOneOp: lambda x: _special("log1p", x) if x.dtype.kind == "c" else np.log1p(x),
     ops.LogisticOp: _logistic,
@@ -145,6 +151,21 @@ def exact(_: Interpreter, op: ops.HloOp, *operands: Array) -> Any:
 @semantics(*_TRANSCENDENTAL)
 def transcendental(_: Interpreter, op: ops.HloOp, *operands: Array) -> Any:
     return _TRANSCENDENTAL[type(op)](*map(widest, operands))
+
+
+@semantics(ops.AbsOp, ops.NegateOp)
+def change_sign(_: Interpreter, op: ops.HloOp, x: Array) -> Any:
+    element, is_abs = element_of(x), isinstance(op, ops.AbsOp)
+    if not element.has_sign_bit:
+        return np.abs(widened(x)) if is_abs else np.negative(widened(x))
+    # By way of a wider type, a NaN would lose its other bits.
+    bits, sign = bits_of(x), 1 << element.bits - 1
+    return np.asarray(bits & sign - 1 if is_abs else bits ^ sign).view(x.dtype)
+
+
+@semantics(ops.FmaOp)
+def fma(_: Interpreter, op: ops.FmaOp, a: Array, b: Array, c: Array) -> Array:
+    return multiply_add(a, b, c, op.shape.element)
 
 
 @semantics(ops.ConvertOp)
@@ -174,11 +195,9 @@ _COMPARISONS = {
 
 @semantics(ops.CompareOp)
 def compare(_: Interpreter, op: ops.CompareOp, x: Array, y: Array) -> Any:
-    if not op.is_total_order:
-        return _COMPARISONS[op.direction](widened(x), widened(y))
     if x.dtype != y.dtype:
         x, y = widest(x), widest(y)
-    return _COMPARISONS[op.direction](ordered_bits(x), ordered_bits(y))
+    return _COMPARISONS[op.direction](*(order_key(each, op.float_order) for each in (x, y)))
 
 
 @semantics(ops.PopcntOp)
@@ -227,21 +246,7 @@ def mulhi(_: Interpreter, op: ops.MulhiOp, x: Array, y: Array) -> Any:
 
 @semantics(ops.ReducePrecisionOp)
 def reduce_precision(_: Interpreter, op: ops.ReducePrecisionOp, x: Array) -> Any:
-    x = x if x.itemsize > 1 else widened(x)
-    element = element_of(x)
-    mantissa, exponent = int(element.float_info.nmant), int(element.float_info.nexp)
-    bits = bits_of(x)
-    sign = bits & 1 << element.bits - 1
-    magnitude = bits ^ sign
-    if (dropped := mantissa - op.mantissa_bits) > 0:
-        magnitude = magnitude + ((magnitude >> dropped & 1) + ((1 << dropped - 1) - 1))
-        magnitude = magnitude >> dropped << dropped
-    if op.exponent_bits < exponent:
-        bias, reach = (1 << exponent - 1) - 1, (1 << op.exponent_bits - 1) - 1
-        infinity = ((1 << exponent) - 1) << mantissa
-        magnitude = np.where(magnitude >> mantissa > bias + reach, infinity, magnitude)
-        magnitude = np.where(magnitude >> mantissa <= bias - reach, 0, magnitude)
-    return np.where(np.isnan(x), x, np.asarray(magnitude | sign, bits.dtype).view(x.dtype))
+    return reduced_precision(x, op.exponent_bits, op.mantissa_bits)
 
 
 @semantics(ops.StochasticConvertOp)

@@ -26,7 +26,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import entry, nested_ops
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import checked_arguments, owned
-from hlo_dialect.interpreters.budget import Steps, check_memory, peak_memory
+from hlo_dialect.interpreters.budget import Steps, check_arrays_fit, check_memory, peak_memory
 from hlo_dialect.interpreters.reference.live_arrays import with_bindings
 from hlo_dialect.interpreters.reference.semantics import (
     IMPLEMENTATIONS,
@@ -34,6 +34,7 @@ from hlo_dialect.interpreters.reference.semantics import (
     set_state,
     state_of,
 )
+from hlo_dialect.interpreters.unknown_attributes import warn_of_signature
 
 # Importing a family registers the semantics of its ops.
 for _family in (
@@ -105,6 +106,8 @@ class ReferenceInterpreter(Interpreter):
         """Run the entry computation, checking what goes in."""
         block = entry(self.module)
         assert block.parent is not None
+        warn_of_signature(self.module)
+        check_arrays_fit(self.module)
         values = with_bindings(block, checked_arguments(block, arguments))
         check_memory(*peak_memory(block), max_memory)
         try:

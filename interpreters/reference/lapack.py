@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,15 +45,31 @@ def _geqrf(options: Options, a: Array) -> Any:
     return _lapack("geqrf", a)(a)[:2]
 
 
-def _geqp3(options: Options, a: Array, pivots: Array) -> Any:
-    return _lapack("geqp3", a)(a)[:3]
+def _geqp3(options: Options, a: Array, is_fixed: Array) -> Any:
+    """The columns that `is_fixed` marks come first, and only the others are pivoted."""
+    order, fixed = np.arange(a.shape[1]), np.flatnonzero(is_fixed)
+    for place, column in enumerate(fixed):
+        order[place], order[column] = order[column], order[place]
+    a, done = a[:, order], min(len(fixed), len(a))
+    taus = np.zeros(min(a.shape), a.dtype)
+    if done:
+        a[:, :done], taus[:done] = _geqrf(options, a[:, :done])
+        adjoint = {"left": "true", "transpose": "true"}
+        (a[:, done:],) = _ormqr(adjoint, a, taus[:done], a[:, done:])
+    if done < len(taus):
+        rest, pivots, taus[done:] = _lapack("geqp3", a)(a[done:, done:])[:3]
+        chosen = done + pivots - 1
+        a[:done, done:], a[done:, done:], order[done:] = a[:done, chosen], rest, order[chosen]
+    return a, order + 1, taus
 
 
 def _orgqr(options: Options, a: Array, taus: Array) -> Any:
-    return _lapack("orgqr", a)(a, taus)[:1]
+    return _lapack("orgqr", a)(a, taus)[:1] if taus.size else [np.eye(*a.shape)]
 
 
 def _ormqr(options: Options, a: Array, taus: Array, c: Array) -> Any:
+    if not (taus.size and c.size):
+        return [c]
     side = "L" if options["left"] == "true" else "R"
     trans = "N" if options["transpose"] == "false" else "C" if a.dtype.kind == "c" else "T"
     return _lapack("ormqr", a)(side, trans, a[:, : len(taus)], taus, c, max(c.shape))[:1]
@@ -82,9 +99,9 @@ def _syevd(options: Options, a: Array) -> Any:
     return vectors, values, info
 
 
-def _gesdd(options: Options, a: Array) -> Any:
+def _svd(routine: str, options: Options, a: Array) -> Any:
     wanted = options["mode"] != "N"
-    u, values, vt, info = _lapack("gesdd", a)(
+    u, values, vt, info = _lapack(routine, a)(
         a, compute_uv=wanted, full_matrices=options["mode"] == "A"
     )
     return a, values, u if wanted else None, vt if wanted else None, info
@@ -99,9 +116,29 @@ def _geev(options: Options, a: Array) -> Any:
     return *([values] if a.dtype.kind == "c" else [values.real, values.imag]), *vectors, 0
 
 
-def _gtsv(options: Options, below: Array, diagonal: Array, above: Array, b: Array) -> Any:
-    *_, solution, info = _lapack("gtsv", b)(below[1:], diagonal, above[:-1], b)
-    return None, None, None, solution, info
+def _with_spare_rows(below: Array, diagonal: Array, above: Array, b: Array) -> list[Array]:
+    """SciPy takes no tiny tridiagonal system, so two equations that stand alone are added."""
+    return [
+        np.pad(below[1:], (0, 2)),
+        np.pad(diagonal, (0, 2), constant_values=1),
+        np.pad(above[:-1], (0, 2)),
+        np.pad(b, [(0, 2), (0, 0)]),
+    ]
+
+
+def _gtsv(options: Options, *system: Array) -> Any:
+    b = system[-1]
+    *_, solution, info = _lapack("gtsv", b)(*_with_spare_rows(*system)) if b.size else (b, 0)
+    return None, None, None, solution[: len(b)], info
+
+
+def _gtsv_perturbed(options: Options, *system: Array) -> Any:
+    """A pivot of zero gives way to a tiny one, so that a singular system has a finite solution."""
+    (*bands, b), size, info = _with_spare_rows(*system), len(system[-1]), np.finfo(system[-1].dtype)
+    lower, pivots, *upper, order, _ = _lapack("gttrf", b)(*bands)
+    largest = max(np.abs(band).max(initial=0) for band in (pivots[:size], *upper))
+    pivots[np.abs(pivots) < info.tiny] = info.eps * (largest or 1)
+    return [_lapack("gttrs", b)(lower, pivots, *upper, order, b)[0][:size] if b.size else None]
 
 
 def _batched(routine: Routine, rank: int) -> Callable[..., Any]:
@@ -114,7 +151,8 @@ def _batched(routine: Routine, rank: int) -> Callable[..., Any]:
             for key, value in re.findall(r"(\w+)\s*=\s*(\d{1,3}|true|false)\b", config)
         }
         results = [np.zeros(leaf.dims, leaf.element.dtype) for leaf in op.shape.leaves()]
-        for index in np.ndindex(*operands[0].shape[:-rank]) if operands[0].size else ():
+        has_work = any(operand.size for operand in operands)
+        for index in np.ndindex(*operands[0].shape[:-rank]) if has_work else ():
             try:
                 computed = routine(options, *(x[index] for x in operands))
             except KeyError as missing:
@@ -137,7 +175,7 @@ _ROUTINES: dict[str, Routine] = {
     "gtsv": _gtsv,
     "potrf": _potrf,
     "trsm": _trsm,
-    **dict.fromkeys(("gesdd", "gesvd"), _gesdd),
+    **{name: partial(_svd, name) for name in ("gesdd", "gesvd")},
     **dict.fromkeys(("orgqr", "ungqr"), _orgqr),
     **dict.fromkeys(("ormqr", "unmqr"), _ormqr),
     **dict.fromkeys(("syevd", "heevd"), _syevd),
@@ -147,4 +185,4 @@ LAPACK_CALLS = {
     f"lapack_{precision}{name}_ffi": _batched(routine, 1 if name == "gtsv" else 2)
     for name, routine in _ROUTINES.items()
     for precision in "sdcz"
-}
+} | {"tridiagonal_solve_perturbed_ffi": _batched(_gtsv_perturbed, 1)}

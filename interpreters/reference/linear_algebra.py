@@ -4,21 +4,47 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from xdsl.interpreter import Interpreter
 
 from hlo_dialect import ops
+from hlo_dialect.dot_storage import Sparsity
 from hlo_dialect.element_types import Array, ElementType
 from hlo_dialect.errors import require
 from hlo_dialect.geometry import WindowDim
 from hlo_dialect.interpreters.reference.live_arrays import check_size, resized
-from hlo_dialect.interpreters.reference.numerics import element_of, widest
+from hlo_dialect.interpreters.reference.movement import along
+from hlo_dialect.interpreters.reference.numerics import (
+    convert,
+    element_of,
+    reduced_precision,
+    widest,
+)
 from hlo_dialect.interpreters.reference.reductions import windows
 from hlo_dialect.interpreters.reference.semantics import semantics
+from hlo_dialect.ops.linear_algebra import ProductOp
 from hlo_dialect.shapes import same_dims
+
+
+def _product(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Adds the roundings that the op's algorithm asks for."""
+
+    def run(interpreter: Interpreter, op: ProductOp, lhs: Array, rhs: Array, *more: Array) -> Array:
+        operands, total, mantissa_bits = op.roundings
+        pair = [_rounded(x, operands, mantissa_bits) for x in (lhs, rhs)]
+        return _rounded(function(interpreter, op, *pair, *more), total)
+
+    return run
+
+
+def _rounded(x: Array, element: ElementType | None, mantissa_bits: int | None = None) -> Array:
+    if element is None or not element_of(x).is_float:
+        return x
+    x = convert(x, element)
+    return reduced_precision(x, element.float_info.nexp, mantissa_bits) if mantissa_bits else x
 
 
 def _factors(result: ElementType, *arrays: Array) -> list[Array]:
@@ -42,12 +68,48 @@ def _dot(op: ops.DotLikeOp, lhs: Array, rhs: Array, rhs_free: Sequence[int]) -> 
 
 
 @semantics(ops.DotOp)
+@_product
 def dot(_: Interpreter, op: ops.DotOp, lhs: Array, rhs: Array) -> Array:
     lhs, rhs = _factors(op.shape.element, lhs, rhs)
     return _dot(op, lhs, rhs, op.rhs_free_dims)
 
 
+@semantics(ops.DotGeneralOp)
+@_product
+def dot_general(_: Interpreter, op: ops.DotGeneralOp, *operands: Array) -> Array:
+    shapes = op.operand_shapes
+    is_full = all(x.shape == shape.dims for x, shape in zip(operands, shapes, strict=True))
+    require(is_full, "all of its operands must be live")
+    wide = _factors(op.shape.element, *operands)
+
+    def dense(side: int) -> Array:
+        x, (scaling, sparsity) = wide[side], op.storage(side)
+        if scaling:
+            scale = shapes[scaling.scale_idx]
+            blocks = np.ix_(*(scaling.blocks(d, shapes[side], scale) for d in range(x.ndim)))
+            zero = 0 if scaling.zero_idx is None else wide[scaling.zero_idx][blocks]
+            x = (x - zero) * wide[scaling.scale_idx][blocks]
+        return _spread_out(x, operands[sparsity.idx], sparsity) if sparsity else x
+
+    return _dot(op, dense(0), dense(1), op.rhs_free_dims)
+
+
+def _spread_out(stored: Array, places: Array, sparsity: Sparsity) -> Array:
+    """The dense array that a sparse one stands for."""
+    kept, group, axis, stride, _ = sparsity
+    require(kept == 1 and places.shape == stored.shape, "only one element of a group may be kept")
+    places = places.astype(np.int64)
+    require(
+        ((places >= 0) & (places < group)).all(), "an index lies outside its group of {}", group
+    )
+    run, within = np.divmod(along(np.arange(stored.shape[axis]), axis, stored.ndim), stride)
+    dense = np.zeros_like(stored).repeat(group, axis)
+    np.put_along_axis(dense, (run * group + places) * stride + within, stored, axis)
+    return dense
+
+
 @semantics(ops.ScaledDotOp)
+@_product
 def scaled_dot(_: Interpreter, op: ops.ScaledDotOp, *operands: Array) -> Array:
     def scaled(side: int) -> Array:
         x, scale = factors[side::2]
@@ -61,6 +123,7 @@ def scaled_dot(_: Interpreter, op: ops.ScaledDotOp, *operands: Array) -> Array:
 
 
 @semantics(ops.RaggedDotOp)
+@_product
 def ragged_dot(_: Interpreter, op: ops.RaggedDotOp, lhs: Array, rhs: Array, sizes: Array) -> Array:
     lhs, rhs = _factors(op.shape.element, lhs, rhs)
     (ragged,) = op.lhs_ragged_dims
@@ -113,6 +176,7 @@ def ragged_dot(_: Interpreter, op: ops.RaggedDotOp, lhs: Array, rhs: Array, size
 
 
 @semantics(ops.ConvolutionOp)
+@_product
 def convolution(_: Interpreter, op: ops.ConvolutionOp, lhs: Array, rhs: Array) -> Array:
     labels, spatial = op.dim_labels, "".join(map(str, range(len(op.window))))
     lhs, rhs = _factors(op.shape.element, lhs, rhs)

@@ -135,6 +135,11 @@ def reverse(_: Interpreter, op: ops.ReverseOp, x: Array) -> Array:
     return np.flip(x, op.dimensions)
 
 
+@semantics(ops.ShuffleOp)
+def shuffle(_: Interpreter, op: ops.ShuffleOp, x: Array) -> Array:
+    return np.roll(x, [-shift for shift in op.shifts], op.dimensions)
+
+
 @semantics(ops.SliceOp)
 def slice_(_: Interpreter, op: ops.SliceOp, x: Array) -> Array:
     taken = np.asarray(x[tuple(slice(*dim) for dim in op.slice)])

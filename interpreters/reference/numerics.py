@@ -8,6 +8,10 @@ import numpy as np
 
 from hlo_dialect.element_types import PRED, Array, ElementType, element_type_of_dtype
 
+# An f64 holds every integer below this, and of one with 64 bits all but these.
+EXACT_IN_A_DOUBLE = 1 << 53
+LOST_IN_A_DOUBLE = (1 << 11) - 1
+
 
 def element_of(array: Array) -> ElementType:
     return element_type_of_dtype(array.dtype)
@@ -43,7 +47,7 @@ def convert(array: Array, element: ElementType) -> Array:
     if source.is_float and element.is_integer:
         return _saturated(wide, element)
     if element.is_float and element.bits < 32 and wide.dtype != np.float32:
-        wide = _rounded_to_odd(wide.astype(np.float64))
+        wide = _rounded_to_odd(_as_odd_double(wide))
     return wide.astype(element.dtype)
 
 
@@ -55,6 +59,16 @@ def _saturated(values: Array, element: ElementType) -> Array:
     inside = np.where((values > low) & (values < high), values, 0).astype(wide)
     limited = np.where(values >= high, wide(high), np.where(values <= low, wide(low), inside))
     return limited.astype(element.dtype)
+
+
+def _as_odd_double(values: Array) -> Array:
+    """To f64. Of an integer that is too long for that, the bits that are lost leave a trace."""
+    if values.dtype.kind == "f" or values.itemsize < 8:
+        return values.astype(np.float64)
+    lost = values & LOST_IN_A_DOUBLE
+    shortened = np.where(lost != 0, (values - lost) | LOST_IN_A_DOUBLE + 1, values)
+    is_exact = np.abs(values.astype(np.float64)) < EXACT_IN_A_DOUBLE
+    return np.where(is_exact, values, shortened).astype(np.float64)
 
 
 def _rounded_to_odd(values: Array) -> Array:
@@ -86,3 +100,34 @@ def ordered_bits(array: Array) -> Array:
     ordered |= top
     ordered ^= bits
     return ordered
+
+
+def order_key(array: Array, order: str) -> Array:
+    """Numbers that NumPy compares as the elements compare in a `CompareOp.float_order`."""
+    if order == "PARTIAL":
+        return widened(array)
+    if order == "WEAK":
+        wide = widened(array)
+        # Adding zero makes +0 of -0.
+        array = np.where(np.isnan(wide), np.nan, wide + 0)
+    return ordered_bits(array)
+
+
+def reduced_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
+    """Rounded to the nearest float with these bit counts, which has no subnormals."""
+    x = x if x.itemsize > 1 else widened(x)
+    element = element_of(x)
+    mantissa, exponent = int(element.float_info.nmant), int(element.float_info.nexp)
+    bits = bits_of(x)
+    sign = bits & 1 << element.bits - 1
+    magnitude = bits ^ sign
+    if (dropped := mantissa - mantissa_bits) > 0:
+        # A tie goes up only from an odd number.
+        under_half, is_odd = (1 << dropped - 1) - 1, magnitude >> dropped & 1
+        magnitude = (magnitude + under_half + is_odd) >> dropped << dropped
+    if exponent_bits < exponent:
+        bias, reach = (1 << exponent - 1) - 1, (1 << exponent_bits - 1) - 1
+        infinity = ((1 << exponent) - 1) << mantissa
+        magnitude = np.where(magnitude >> mantissa > bias + reach, infinity, magnitude)
+        magnitude = np.where(magnitude >> mantissa <= bias - reach, 0, magnitude)
+    return np.where(np.isnan(x), x, np.asarray(magnitude | sign, bits.dtype).view(x.dtype))

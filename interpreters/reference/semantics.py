@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,11 +17,16 @@ from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.budget import Steps
 from hlo_dialect.interpreters.reference.live_arrays import fitted
 from hlo_dialect.interpreters.reference.numerics import convert
+from hlo_dialect.interpreters.unknown_attributes import warn_of_op
 from hlo_dialect.literals import Value
 from hlo_dialect.ops import HloOp
 from hlo_dialect.shapes import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMPY_LIMIT = re.compile(
+    r"\b(32|64)\b.*dimensions|dimension.*\b(32|64)\b|too many|too big|too large"
+)
 
 IMPLEMENTATIONS: dict[type[HloOp], OpImpl[Any, Any]] = {}
 
@@ -44,6 +50,8 @@ def semantics(*op_types: type[HloOp], computes: bool = True) -> Callable[[F], F]
 def _computing(function: Callable[..., Any], fits_operands: bool) -> Callable[..., PythonValues]:
     @np.errstate(all="ignore")
     def run(_: Any, interpreter: Interpreter, op: HloOp, values: PythonValues) -> PythonValues:
+        if op.attributes:
+            warn_of_op(op)
         if fits_operands:
             # Spelled out, since long loops of scalar ops feel every call.
             for value in values:
@@ -54,12 +62,22 @@ def _computing(function: Callable[..., Any], fits_operands: bool) -> Callable[..
             return (conformed(function(interpreter, op, *values), op.shape),)
         except MemoryError:
             raise HloError("the machine ran out of memory") from None
+        except (ValueError, RuntimeError, IndexError) as error:
+            # Some ops work with more dimensions than their operands have.
+            if isinstance(error, HloError) or not _NUMPY_LIMIT.search(str(error)):
+                raise
+            raise HloError(f"it is past a limit of NumPy: {error}") from None
 
     return run
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., PythonValues]:
-    return lambda _, interpreter, op, values: (function(interpreter, op, *values),)
+    def run(_: Any, interpreter: Interpreter, op: HloOp, values: PythonValues) -> PythonValues:
+        if op.attributes:
+            warn_of_op(op)
+        return (function(interpreter, op, *values),)
+
+    return run
 
 
 def conformed(value: Any, shape: Shape) -> Value:

@@ -14,7 +14,7 @@ from hlo_dialect.computations import root
 from hlo_dialect.element_types import Array
 from hlo_dialect.interpreters.reference.applying import Applied
 from hlo_dialect.interpreters.reference.live_arrays import sliceable
-from hlo_dialect.interpreters.reference.numerics import ordered_bits, widened
+from hlo_dialect.interpreters.reference.numerics import order_key, ordered_bits, widened
 from hlo_dialect.interpreters.reference.semantics import semantics
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.structure import op_key
@@ -68,7 +68,7 @@ def _order(keys: Sequence[Array], count: int | None = None) -> Array:
 class _Key(NamedTuple):
     value: SSAValue
     is_descending: bool
-    is_total: bool
+    order: str
 
 
 def _keys(less: Applied, rows: Sequence[Array]) -> list[Array] | None:
@@ -81,7 +81,9 @@ def _keys(less: Applied, rows: Sequence[Array]) -> list[Array] | None:
     keys = []
     for key in found:
         array = np.broadcast_to(values[key.value], rows[0].shape)
-        if not key.is_total and array.dtype.kind not in "biu":
+        if key.order == "WEAK":
+            array = order_key(array, key.order)
+        elif key.order == "PARTIAL" and array.dtype.kind not in "biu":
             array = widened(array)
             if array.dtype.kind == "c" or np.isnan(array).any():
                 return None
@@ -96,14 +98,14 @@ def _find_keys(less: SSAValue) -> list[_Key] | None:
     if isinstance(op, ops.CompareOp) and op.direction not in ("EQ", "NE"):
         for key, other, swapped in ((op.lhs, op.rhs, False), (op.rhs, op.lhs, True)):
             if _mirrors(key, other, set()):
-                return [_Key(key, op.direction.startswith("G") != swapped, op.is_total_order)]
+                return [_Key(key, op.direction.startswith("G") != swapped, op.float_order)]
     if isinstance(op, ops.OrOp) and isinstance(tie := defining_op(op.rhs), ops.AndOp):
         first, equal = defining_op(op.lhs), defining_op(tie.lhs)
         if (
             isinstance(first, ops.CompareOp)
             and isinstance(equal, ops.CompareOp)
             and (first.direction in ("LT", "GT") and equal.direction == "EQ")
-            and (first.args, first.type) == (equal.args, equal.type)
+            and (first.args, first.float_order) == (equal.args, equal.float_order)
         ):
             head, rest = _find_keys(op.lhs), _find_keys(tie.rhs)
             return head + rest if head and rest else None

@@ -42,7 +42,7 @@ def _holds(direction: str) -> Callable[[Any, Any], bool]:
 def _is_ordinary(op: ops.CompareOp) -> bool:
     """Whether it compares real numbers by their values, and not by the total order."""
     natural = _NATURAL_TYPES.get(element_of(op.lhs).kind)
-    return natural is not None and op.type in (None, natural)
+    return natural is not None and op.type in (None, natural) and op.float_order == "PARTIAL"
 
 
 def _compare(lhs: m.Matcher, rhs: m.Matcher, **properties: Any) -> m.Matcher:

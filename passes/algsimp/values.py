@@ -10,7 +10,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import has_control_edges
 from hlo_dialect.constants import constant_of
 from hlo_dialect.dynamic_dims import PAD_TO_STATIC, SLICE_TO_DYNAMIC
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 from hlo_dialect.passes.algsimp.common import dims_of, is_integer, x
 from hlo_dialect.passes.analysis.known_values import build_constant
 from hlo_dialect.passes.editing.rewriting import (
@@ -73,12 +73,12 @@ def unread_barrier_elements(op: ops.OptBarrierOp, b: Rewrite) -> SSAValue | None
     packed.operands = [elements[position] for position in kept]
     for value in (packed.result, op.result):
         narrow(value, kept, b.rewriter)
-    erase_if_dead(map(defining_op, elements), b.rewriter)
+    erase_if_dead(map(understood_op, elements), b.rewriter)
     return op.result
 
 
 def _serves_only_here(value: SSAValue) -> bool:
-    op = defining_op(value)
+    op = understood_op(value)
     return op is not None and value.has_one_use() and not (must_run(op) or has_control_edges(value))
 
 
@@ -88,10 +88,10 @@ def padding_taken_off_again(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None
     if op.custom_call_target != SLICE_TO_DYNAMIC or op.is_effectful():
         return None
     padded = None
-    for position, read in enumerate(map(defining_op, op.args)):
+    for position, read in enumerate(map(understood_op, op.args)):
         if not isinstance(read, ops.GetTupleElementOp) or read.index != position:
             return None
-        padded = padded or defining_op(read.operand)
+        padded = padded or understood_op(read.operand)
         if padded is None or read.operand is not padded.result or has_control_edges(read.result):
             return None
     if not isinstance(padded, ops.CustomCallOp) or padded.custom_call_target != PAD_TO_STATIC:

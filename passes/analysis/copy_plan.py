@@ -42,9 +42,11 @@ class CopyPlan:
     def __init__(self, buffers: Buffers, order: Order, can_reuse: Reuse) -> None:
         self.buffers, self._order, self._can_reuse = buffers, order, can_reuse
         self._results = {read: path for path, read in buffers.results.items()}
-        # Where two merges exclude each other, the earlier wins. Updates go last first, which
-        # carries a result's home back along a chain of them.
-        by_size = sorted(buffers.of_results, key=lambda copy: -copy.source.shape.nbytes)
+        # Where two merges exclude each other, the one that is tried first wins, so large arrays
+        # come first. Otherwise it goes from the end of the computation backwards. An update then
+        # knows already which buffer its result must be in, and an op that has to be delayed has
+        # no chain of delayed ones behind it yet.
+        by_size = sorted(buffers.of_results, key=_size_and_lateness, reverse=True)
         planned = self._merge_all([*buffers.into_homes, *by_size, *buffers.before_updates[::-1]])
         for copy in [each for each in buffers.before_updates if not each.is_merged]:
             self._copy_for_late_readers(copy, planned)
@@ -239,6 +241,10 @@ class CopyPlan:
             old.reads.remove(read)
             read.move_to(aside.target)
             self.buffers.feed(aside, read)
+
+
+def _size_and_lateness(copy: Copy) -> tuple[int, int]:
+    return copy.source.shape.nbytes, copy.node.rank[0]
 
 
 def _origin_of(read: Read, sources: dict[Read, Place]) -> Place | None:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -16,7 +15,7 @@ from hlo_dialect.builder import Builder
 from hlo_dialect.computations import enclosing_module, has_control_edges
 from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
 from hlo_dialect.literals import Literal
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 
 # The text of an empty constant has a pair of braces for each row.
 _MOST_EMPTY_ROWS = 64
@@ -27,11 +26,11 @@ def sources_of(value: SSAValue) -> list[ops.HloOp] | None:
     found: list[ops.HloOp] = []
     pending = [value]
     while pending:
-        op = defining_op(pending.pop())
+        op = understood_op(pending.pop())
         if op is None or not op.shape.is_static or has_control_edges(op.result):
             return None
         if isinstance(op, ops.BroadcastOp):
-            if not isinstance(defining_op(op.operand), ops.ConstantOp | ops.IotaOp):
+            if not isinstance(understood_op(op.operand), ops.ConstantOp | ops.IotaOp):
                 return None
         elif isinstance(op, ops.ConstantOp):
             if op.literal.is_elided:
@@ -49,7 +48,7 @@ def known_value(value: SSAValue) -> Any:
 
 
 def _value_of(value: SSAValue) -> Any:
-    op = defining_op(value)
+    op = understood_op(value)
     assert op is not None
     if isinstance(op, ops.ConstantOp):
         return op.literal.value
@@ -80,5 +79,5 @@ def build_constant(b: Builder, value: Any, dims: Sequence[int] | None = None) ->
         return b.full(literal.shape, 0)
     if not literal.is_splat or (value.size == 1 and value.shape == dims):
         return b.constant(literal)
-    scalar = b.constant(np.asarray(value.flat[0]))
+    scalar = b.constant(literal.first_element)
     return b.broadcast(scalar, dims) if dims else scalar

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count
 
 from xdsl.ir import Operation
 
@@ -19,13 +18,17 @@ from hlo_dialect.passes.analysis.tracing import Place
 # A search that meets more ops gives up, at the price of a copy, so that planning stays linear.
 _MOST_VISITED = 2000
 
+Rank = tuple[int, ...]
+# In a rank, it comes before the place in a queue. It sorts before all else that can stand there.
+_QUEUED = -2
+
 
 @dataclass(eq=False, slots=True)
 class Node:
     """An op, or a copy that is only planned. Nodes run in the order of their ranks."""
 
     op: Operation | None
-    rank: tuple[int, ...]
+    rank: Rank
     successors: list[Node] = field(default_factory=list)  # By data or by a control edge.
     reads: list[Read] = field(default_factory=list)
     next_effect: Node | None = None
@@ -95,7 +98,8 @@ class Order:
 
     def __init__(self, *, is_fixed: bool) -> None:
         self._is_fixed = is_fixed
-        self._moves = count()
+        # Delayed nodes queue up behind one that was never moved. For each queue, its last rank.
+        self._queue_ends: dict[Rank, Rank] = {}
 
     def stuck_behind(self, writer: Node, readers: Iterable[Node]) -> list[Node]:
         """Those of the readers that cannot run before the writer."""
@@ -114,11 +118,12 @@ class Order:
         """Put the writer, and what depends on it, after readers that are not stuck behind it."""
         last = max((node.rank for node in readers), default=writer.rank)
         if last > writer.rank:
-            # A rank that extends another comes right after it, and before earlier extensions.
-            move = -next(self._moves)
-            delayed = sorted(_reached(writer, last, None) or (), key=lambda node: node.rank)
-            for position, node in enumerate(delayed):
-                node.rank = (*last, move, position)
+            # A rank that extends another comes right after it.
+            queue = last[:-1] if last[-2:-1] == (_QUEUED,) else (*last, _QUEUED)
+            end = self._queue_ends.get(queue, (*queue, 0))
+            delayed = sorted(_reached(writer, end, None) or (), key=lambda node: node.rank)
+            for position, node in enumerate(delayed, end[-1] + 1):
+                self._queue_ends[queue] = node.rank = (*queue, position)
 
 
 def runs_before(earlier: Node, later: Node) -> bool:
@@ -126,7 +131,7 @@ def runs_before(earlier: Node, later: Node) -> bool:
     return later in (_reached(earlier, later.rank, _MOST_VISITED) or ())
 
 
-def _reached(start: Node, up_to: tuple[int, ...], most: int | None) -> set[Node] | None:
+def _reached(start: Node, up_to: Rank, most: int | None) -> set[Node] | None:
     reached, pending = {start}, [start]
     while pending:
         node = pending.pop()
@@ -141,7 +146,7 @@ def _reached(start: Node, up_to: tuple[int, ...], most: int | None) -> set[Node]
 
 def in_order(nodes: list[Node]) -> list[Node]:
     """By rank, but with each planned copy as late as it can be, so that its buffer lives least."""
-    due: dict[Node, tuple[int, ...]] = {}
+    due: dict[Node, Rank] = {}
     for node in sorted(nodes, key=lambda each: each.rank, reverse=True):
         waiting = (*node.successors, *node.overwriters()) if node.op is None else ()
         due[node] = min([due[later] for later in waiting]) if waiting else node.rank

@@ -18,7 +18,7 @@ from hlo_dialect.computations import root
 from hlo_dialect.element_types import F32, F64, Array, ElementType
 from hlo_dialect.errors import HloError
 from hlo_dialect.index_maps import VIEWS
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 from hlo_dialect.ops.elementwise import MIRRORED, OPPOSITE
 from hlo_dialect.passes.analysis.tracing import Callers, Place, Tracer
 from hlo_dialect.shapes import Path
@@ -115,7 +115,7 @@ class LoopValues:
             return _UNKNOWN if place.frames else self._parameter(place, place.value, trip)
         if (literal := place.literal) is not None:
             return (), lambda: literal.array
-        op = defining_op(place.value)
+        op = understood_op(place.value)
         if op is None or not _is_exact(op):
             return _UNKNOWN
         return [(Place(x, (), place.frames), trip) for x in op.args], partial(_apply, op)

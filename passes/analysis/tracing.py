@@ -15,7 +15,7 @@ from hlo_dialect import ops
 from hlo_dialect.call_graph import names_called_by
 from hlo_dialect.computations import enclosing_module, is_private, nested_ops, root
 from hlo_dialect.literals import Literal
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.shapes import Path, Shape, shape_of
 
@@ -40,7 +40,7 @@ class Place(NamedTuple):
     @property
     def literal(self) -> Literal | None:
         """The array, if this is a constant that is not elided."""
-        op = defining_op(self.value)
+        op = understood_op(self.value)
         if not isinstance(op, ops.ConstantOp) or op.literal.is_elided:
             return None
         literal = op.literal
@@ -64,7 +64,7 @@ class Tracer:
         value, path, frames = place
         loops = 0
         for _ in self.fuel:
-            op = defining_op(value)
+            op = understood_op(value)
             if op is None:
                 if not (frames and isinstance(value, BlockArgument)):
                     break

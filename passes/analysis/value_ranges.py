@@ -12,7 +12,7 @@ from hlo_dialect.constants import constant_of, splat_of
 from hlo_dialect.element_types import PRED
 from hlo_dialect.index_maps import VIEWS
 from hlo_dialect.interpreters.reference.numerics import widened
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import understood_op
 from hlo_dialect.reducers import simple_reducer
 from hlo_dialect.shapes import shape_of
 
@@ -27,7 +27,7 @@ _SELECTING = (*VIEWS, ops.CopyOp, ops.DynamicSliceOp)
 
 def integer_range(value: SSAValue, depth: int = _DEPTH) -> Range:
     """The least and the greatest that an element of an integer or pred value can be."""
-    whole, op = shape_of(value).element.integer_range, defining_op(value)
+    whole, op = shape_of(value).element.integer_range, understood_op(value)
     found = None if op is None or depth < 0 else _unwrapped_range(op, depth - 1)
     return found if found and whole[0] <= found[0] <= found[1] <= whole[1] else whole
 
@@ -75,7 +75,7 @@ def _unwrapped_range(op: ops.HloOp, depth: int) -> Range | None:
 
 def is_never_negative(value: SSAValue, depth: int = _DEPTH) -> bool:
     """Whether every element is at least zero, or NaN. -0.0 counts as negative."""
-    element, op = shape_of(value).element, defining_op(value)
+    element, op = shape_of(value).element, understood_op(value)
     if not element.is_float:
         return not element.is_complex and integer_range(value, depth)[0] >= 0
     if op is None or depth < 0:
@@ -101,5 +101,5 @@ def is_never_negative(value: SSAValue, depth: int = _DEPTH) -> bool:
         case ops.ReduceOp():
             return simple_reducer(op.to_apply.block) is not None and all(operands)
         case ops.GetTupleElementOp(index=2):
-            return isinstance(defining_op(op.operand), ops.BatchNormTrainingOp)  # The variance.
+            return isinstance(understood_op(op.operand), ops.BatchNormTrainingOp)  # The variance.
     return isinstance(op, (*_SELECTING, ops.ConvertOp, ops.RsqrtOp, ops.SqrtOp)) and next(operands)

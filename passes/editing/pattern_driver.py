@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from xdsl.dialects.builtin import ModuleOp
@@ -23,6 +23,7 @@ from hlo_dialect.matchers import producer_of
 from hlo_dialect.passes.analysis.static_ops import surely_static_ops
 from hlo_dialect.passes.editing.rewriting import Rule
 from hlo_dialect.structure import collector_paused
+from hlo_dialect.wide_operands import WIDE
 
 _INDEXED_OPERANDS = 3
 
@@ -90,12 +91,23 @@ class _Walker(PatternRewriteWalker):
             if self.pattern.patterns_for(type(candidate)):
                 self._worklist.push(candidate)
 
+    def _draining_worklist(self) -> Iterator[Operation]:
+        """Wide ops come last, or each would be matched again for each operand that changes."""
+        wide: dict[Operation, None] = {}
+        while self._worklist or wide:
+            if not self._worklist:
+                del wide[op := next(iter(wide))]
+                yield op
+            elif len((op := self._worklist.pop())._operands) > WIDE:
+                wide[op] = None
+            else:
+                yield op
+
     def _process_worklist(self, listener: PatternRewriterListener) -> bool:
         # xDSL's loop would set the rewriter up for every op, which costs more than the lookup.
         changed, rewriter = False, None
         static = surely_static_ops(self.dynamic_module) if self.dynamic_module else None
-        while self._worklist:
-            op = self._worklist.pop()
+        for op in self._draining_worklist():
             if op.parent is None or not (patterns := self.pattern.candidates(op)):
                 continue
             if static is not None and op not in static:

@@ -194,7 +194,11 @@ class Rule(RewritePattern):
         return self
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, ops.HloOp) and isinstance(op, self.op_types):
+        if (
+            isinstance(op, ops.HloOp)
+            and isinstance(op, self.op_types)
+            and not op.unknown_attributes
+        ):
             rewrite = Rewrite(op, rewriter)
             rewrite.finish(self.function(op, rewrite))
 

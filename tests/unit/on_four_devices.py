@@ -111,3 +111,12 @@ def test_a_pass_inside_a_sharded_jit():
         results = jitted(annotated)(X, W)
     assert [each.sharding for each in results] == [each.sharding for each in expected]
     assert_same(tuple(map(np.asarray, results)), expected, 1e-5)
+
+
+def test_groups_over_a_mesh():
+    def exchanged(groups):
+        module = entry_module(f"""a = f32[1] parameter(0) b = f32[1] parameter(1)
+            r = (f32[1], f32[1]) all-to-all(a, b), channel_id=1, replica_groups={groups}""")
+        return XlaExecutable(module)(X[:4, :1], X[4:, :1])
+
+    assert_same(exchanged("mesh['a'=2,'b'=2] {'a'}"), exchanged("{{0,2},{1,3}}"))

@@ -1,5 +1,8 @@
 import os
 import pty
+import re
+import struct
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -145,3 +148,63 @@ def test_progress_shows_on_a_terminal(monkeypatch):
             asked.wait()
         assert b"working (" in os.read(reader, 1000)
     os.close(reader)
+
+
+def set_zip_fields(path, *, flags=0, method=0):
+    """As an encrypted or a Deflate64 archive has them, in both of each member's headers."""
+    data = bytearray(Path(path).read_bytes())
+    for magic, offset in (b"PK\x03\x04", 6), (b"PK\x01\x02", 8):
+        for found in re.finditer(magic, bytes(data)):
+            struct.pack_into("<HH", data, found.start() + offset, flags, method)
+    Path(path).write_bytes(data)
+
+
+@pytest.mark.parametrize("fields", [{"flags": 1}, {"method": 9}])
+def test_an_archive_that_python_cannot_open(hlo_run, fields):
+    np.savez("in.npz", np.ones(2, "f4"), np.ones(2, "f4"))
+    set_zip_fields("in.npz", **fields)
+    status, said = hlo_run(SUBTRACT, "--inputs=in.npz")
+    assert (status, "encrypted, or zipped by a method that Python lacks" in said) == (1, True)
+
+
+def test_inputs_are_checked_before_they_are_loaded(hlo_run, monkeypatch):
+    np.savez_compressed("in.npz", np.zeros(1 << 20, "f4"))
+    monkeypatch.setattr(np.lib.format, "read_array", None)
+    said = hlo_run("x = f32[2] parameter(0)", "--inputs=in.npz")[1]
+    assert "must be f32[2], not f32[1048576]" in said
+    said = hlo_run("x = f32[1048576] parameter(0)", "--inputs=in.npz", "--max-memory=1M")[1]
+    assert "cannot read in.npz: the run needs 4 MiB of memory" in said
+
+
+def test_big_endian_inputs(hlo_run):
+    np.savez("in.npz", np.array([(0x3F80,), (0x4000,)], [("bf16", ">u2")]), np.array([3], ">f4"))
+    text = "a = bf16[2] parameter(0) b = f32[1] parameter(1) r = tuple(a, b)"
+    said = hlo_run(text, "--inputs=in.npz")[1]
+    assert said == "result 0: bf16[2] {1, 2}\nresult 1: f32[1] {3}\n"
+
+
+@pytest.mark.parametrize("engine", ["native", "reference"])
+@pytest.mark.parametrize(
+    ("dims", "status", "said"),
+    [
+        ("0,4611686018427387904,4", 1, "other sizes multiply to more than a run's limit"),
+        ("1," * 64 + "2", 1, "65 dimensions are more than a run's limit of 64"),
+        ("1," * 63 + "30", 0, "result: f32[1,1,"),
+    ],
+)
+def test_the_limits_of_arrays(hlo_run, engine, dims, status, said):
+    for source in "parameter(0)", "broadcast(f32[] constant(1)), dimensions={}":
+        outcome = hlo_run(f"x = f32[{dims}] {source} r = negate(x)", f"--engine={engine}")
+        assert (outcome[0], said in outcome[1]) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("redirection", "said"),
+    [("<&-", "cannot read standard input: it is closed"), ("m.hlo >&-", "cannot write the output")],
+)
+@pytest.mark.parametrize("command", ["hlo-opt", "hlo-run"])
+def test_a_closed_stream(tmp_path, command, redirection, said):
+    (tmp_path / "m.hlo").write_text(SUBTRACT)
+    line = f"{Path(sys.executable).with_name(command)} {redirection}"
+    done = subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), said in done.stderr) == (1, 1, True)

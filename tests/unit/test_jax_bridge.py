@@ -192,9 +192,18 @@ def test_without_jax_each_feature_names_the_command(monkeypatch, forms, tmp_path
 def test_the_range_of_versions_is_that_of_the_extra(monkeypatch):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
     (wanted,) = project["project"]["optional-dependencies"]["jax"]
-    monkeypatch.setattr(jaxlib.version, "__version__", "0.99.0")
-    with pytest.raises(hlo.HloError, match=f"jaxlib{wanted.removeprefix('jax')}, not 0.99.0"):
+    monkeypatch.setattr(jaxlib.version, "__version__", "0.10.1")
+    with pytest.raises(hlo.HloError, match=f"jaxlib{wanted.removeprefix('jax')}, not 0.10.1"):
         from_jax(abs, 1.0)
+    monkeypatch.setattr(jaxlib.version, "__version__", "7.0.0")
+    assert hlo.evaluate(from_jax(abs, -1.0), -1.0) == 1
+
+
+def test_a_missing_private_name_stops_only_its_feature(monkeypatch):
+    monkeypatch.delattr(jaxlib._jax.mlir, "hlo_to_stablehlo")
+    module = from_jax(abs, -1.0)
+    with pytest.raises(hlo.HloError, match=r"writing StableHLO does not work with jaxlib 0\.\d"):
+        hlo.to_stablehlo(module)
 
 
 def test_only_one_file_imports_private_modules():

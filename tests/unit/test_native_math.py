@@ -11,7 +11,9 @@ import hlo_dialect as hlo
 UNARY = {
     "exponential": (np.exp, 1.5),
     "exponential-minus-one": (np.expm1, 2),
+    "exp2": (np.exp2, 1.5),
     "log": (np.log, 1.5),
+    "log2": (np.log2, 2),
     "log-plus-one": (np.log1p, 2),
     "logistic": (lambda x: 1 / (1 + np.exp(-x)), 3),
     "tanh": (np.tanh, 3),

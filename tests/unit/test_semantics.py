@@ -284,3 +284,31 @@ def test_a_comparator_may_bitcast(run):
     body = "ROOT r = f32[4] sort(f32[4] parameter(0)), dimensions={0}, to_apply=by_bits"
     result = run(entry_module(body, COMPUTATIONS), np.float32([2, -2, 1, -1]))
     assert_same(result, np.float32([-2, -1, 2, 1]))
+
+
+@both_engines
+@pytest.mark.parametrize(("element", "signalling"), [("f16", 0x7C01), ("bf16", 0x7F81)])
+def test_a_signalling_nan_keeps_its_bits(run, element, signalling):
+    module = entry_module(f"""p = u16[2] parameter(0)  x = {element}[2] bitcast-convert(p)
+        turned = reverse(x), dimensions={{0}}
+        less = compare(x, turned), direction=LT, type=TOTALORDER
+        minus = negate(x)
+        r = tuple(less, u16[2] bitcast-convert(minus), u16[2] bitcast-convert(abs(minus)))""")
+    bits = np.uint16([signalling, signalling | (0x200 if element == "f16" else 0x40)])
+    assert_same(run(module, bits), (np.array([True, False]), bits | 0x8000, bits))
+
+
+@both_engines
+@pytest.mark.parametrize(
+    ("element", "dtype", "sign"), [("s64", "i8", 1), ("s64", "i8", -1), ("u64", "u8", 1)]
+)
+def test_a_long_integer_is_rounded_once(run, element, dtype, sign):
+    module = entry_module(f"x = {element}[3] parameter(0) r = bf16[3] convert(x)")
+    result = run(module, np.array([sign * (2**60 + 2**52 + speck) for speck in (1, 0, -1)], dtype))
+    assert result.astype(float).tolist() == [sign * n for n in (2**60 + 2**53, 2**60, 2**60)]
+
+
+@both_engines
+def test_a_subnormal_logistic(run):
+    result = run(entry_module("x = f64[] parameter(0) r = logistic(x)"), -711.0)
+    assert result == pytest.approx(np.exp(-711.0), rel=1e-12, abs=0)

@@ -9,6 +9,7 @@ from support import entry_module
 
 import hlo_dialect as hlo
 from hlo_dialect import Sharding, parse_shape
+from hlo_dialect.replica_groups import ReplicaGroups
 
 
 @st.composite
@@ -101,3 +102,18 @@ def test_a_tuple_answers_for_its_leaves():
 def test_refusals(shape, spelling, cause):
     with pytest.raises(hlo.HloError, match=cause):
         entry_module(f"ROOT p = {shape} parameter(0), sharding={spelling}")
+
+
+@pytest.mark.parametrize(
+    ("spelled", "groups"),
+    [
+        ("mesh['a'=2,'b'=3] {'a'}", [[0, 3], [1, 4], [2, 5]]),
+        ("mesh['a'=2,'b'=2] {'b','a'}", [[0, 2, 1, 3]]),
+        ("mesh['a'=8] {'a':(2)2}", [[0, 2], [1, 3], [4, 6], [5, 7]]),
+        ("mesh['a'=2,'b'=2], device_ids=([2,2]T(1,0)) {'b'}", [[0, 2], [1, 3]]),
+        ("mesh['a'=2,'b'=2], device_ids=(3,1,0,2) {'b'}", [[3, 1], [0, 2]]),
+        ("[2,2]<=[2,2]T(1,0)", [[0, 2], [1, 3]]),
+    ],
+)
+def test_the_members_of_groups(spelled, groups):
+    assert list(map(list, ReplicaGroups.parse(spelled).groups)) == groups

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from jaxlib import _hlo
 from support import entry_module, opcodes
 from xdsl.printer import Printer
+from xla_versions import IS_NEW_XLA
 
 import hlo_dialect as hlo
 from hlo_dialect.element_types import ARRAY_TYPES, PRED
@@ -24,7 +25,10 @@ from hlo_dialect.text.spelling import OURS_ALONE
 from hlo_dialect.tools import opt
 
 INPUTS = Path(__file__).parents[1] / "filecheck/hlo_dialect/Inputs"
-SAMPLES = {name: (INPUTS / f"{name}.hlo").read_text() for name in ("annotations", "every_opcode")}
+ALL_SAMPLES = {path.stem: path.read_text() for path in sorted(INPUTS.glob("*.hlo"))}
+# Each XLA lacks some opcodes of the other.
+UNREADABLE = "older_opcodes" if IS_NEW_XLA else "newer_opcodes"
+SAMPLES = {name: text for name, text in ALL_SAMPLES.items() if name != UNREADABLE}
 each_sample = pytest.mark.parametrize("text", SAMPLES.values(), ids=SAMPLES)
 
 
@@ -57,8 +61,7 @@ def test_xla_reads_back_what_it_wrote(text, write):
 
 def test_there_is_an_op_for_every_opcode():
     ours = OPS_BY_OPCODE.keys() - OURS_ALONE
-    assert set(opcodes(hlo.parse(SAMPLES["every_opcode"]))) == ours
-    assert len(ours) + len(["parameter"]) == len(_hlo.HloOpcode.__members__)
+    assert {opcode for text in ALL_SAMPLES.values() for opcode in opcodes(hlo.parse(text))} == ours
 
 
 @pytest.mark.parametrize(

@@ -270,7 +270,7 @@ def _literal_text(literal: Literal) -> str:
         return f"({', '.join(map(_literal_text, literal.elements))})"
     if literal.is_elided or literal.shape.size <= _MOST_SPELLED:
         return str(literal)
-    return str(Literal.of(literal.array.flat[:_FIRST_SPELLED])).removesuffix("}") + ", ...}"
+    return str(Literal.of(literal.array.reshape(-1)[:_FIRST_SPELLED])).removesuffix("}") + ", ...}"
 
 
 def _readable(key: str, spelling: str) -> str:

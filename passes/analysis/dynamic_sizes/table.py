@@ -10,9 +10,11 @@ from xdsl.ir import Operation, SSAValue
 from hlo_dialect import ops
 from hlo_dialect.builder import Builder
 from hlo_dialect.dynamic_dims import RESIZING, agreed_sizes, ties_dimensions
+from hlo_dialect.errors import HloError
 from hlo_dialect.ops.transfers import TransferOp
 from hlo_dialect.passes.analysis.dynamic_sizes.custom_calls import Handler, custom_call
 from hlo_dialect.passes.analysis.dynamic_sizes.rules import (
+    CANNOT_FOLLOW,
     RuleBuilder,
     rule_for,
 )
@@ -63,6 +65,8 @@ class SizeTable:
         """Record the sizes of an op that is not control flow."""
         is_source = isinstance(op, RESIZING) or (isinstance(op, _OPAQUE) and not op.shape.is_static)
         if is_source or any(operand in self.table for operand in op.args):
+            for name in op.unknown_attributes:
+                raise HloError(f"{CANNOT_FOLLOW}, as its attribute '{name}' is unknown")
             operands = self.operand_sizes(op, b)
             if isinstance(op, ops.CustomCallOp):
                 sizes = custom_call(op, b, *operands, handlers=self.handlers)
