@@ -1,42 +1,43 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 .PHONY: demo test lint format docs bench
 
-demo: .venv/.runtime
+demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
 
-test: .venv/.dev
-	$(BIN)/python -m pytest -n auto
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto $(TESTS)
 
-lint: .venv/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-format: .venv/.dev
+format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-docs: .venv/.runtime
+docs: $(VENV)/.runtime
 	$(BIN)/python docs/write_reference.py
 
-bench: .venv/.bench
+bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/measure.py
 	$(BIN)/python benchmarks/growth.py
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.runtime: pyproject.toml | $(BIN)/python
+$(VENV)/.runtime: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/python
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@ .venv/.runtime
+	touch $@ $(VENV)/.runtime
 
-.venv/.bench: pyproject.toml | $(BIN)/python
+$(VENV)/.bench: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[jax]' matplotlib
-	touch $@ .venv/.runtime
+	touch $@ $(VENV)/.runtime

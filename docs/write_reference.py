@@ -15,6 +15,7 @@ from hlo_dialect.passes.built_in import BUILT_IN
 from hlo_dialect.passes.registry import find_pass
 
 MARK = "<!-- `make docs` writes what follows. -->\n"
+MOST_CHOICES = 10
 
 
 def described(thing: object) -> str:
@@ -23,6 +24,8 @@ def described(thing: object) -> str:
 
 def spelled_property(name: str, definition: Property) -> str:
     kind = " / ".join(definition.choices) or definition.attribute_type.name.removeprefix("hlo.")
+    if len(definition.choices) > MOST_CHOICES:
+        kind = f"`{definition.choices[-1]}` or the like"
     return f"`{name}{'?' * (definition.default is not REQUIRED)}`: {kind}"
 
 

@@ -20,6 +20,7 @@ from hlo_dialect.syntax import group_end, joined, read_groups, read_integers, un
 _LIST = r"([\d,\s]*+)"
 _IOTA = rf"<=\s*\[{_LIST}\](?:\s*T\s*\({_LIST}\))?"
 _DEVICES = re.compile(rf"\[{_LIST}\]\s*(?:{_IOTA}|{_LIST})")
+_NAMED = re.compile(r"mesh\b|(?:maximal_mesh|single_device)\s*\[\s*device_id\s*=\s*(\d{1,18})")
 _ITEM = re.compile(
     r"[\s,]*+(?:(?P<kind>replicated|maximal|manual|unknown|unreduced)\b"
     r"|device\s*=\s*(?P<device>-?\d{1,18})"
@@ -122,15 +123,15 @@ class Sharding:
         inside = unbraced(text)
         if not inside or inside.startswith("{"):
             return Sharding.tuple_of(*map(Sharding.parse, read_groups(inside)))
-        if re.match(r"(maximal_)?mesh\b", inside):
-            return Sharding("named", mesh=inside)
+        if named := _NAMED.match(inside):
+            return Sharding("named", int(named[1]) if named[1] else None, mesh=inside)
         return _parse_items(inside)
 
     def __str__(self) -> str:
         if self.kind == "tuple":
             return f"{{{joined(self.elements, ', ')}}}"
         items = [f"devices={self.grid}" if self.grid else self.mesh or self.kind]
-        if self.device is not None:
+        if self.kind == "maximal":
             items.append(f"device={self.device}")
         if self.subgroups == ("replicated",):
             items.append("last_tile_dim_replicate")
@@ -163,6 +164,28 @@ class Sharding:
         """The number of distinct pieces. Copies within a subgroup count once."""
         require(self.kind != "tuple", "a tuple has no number of tiles; ask its elements")
         return math.prod(self.tile_counts)
+
+    def without_mesh(self) -> Sharding:
+        """The same in the older spelling, which numbers the devices, if it is a named one."""
+        if self.kind == "tuple":
+            return Sharding.tuple_of(*(element.without_mesh() for element in self.elements))
+        if self.kind != "named":
+            return self
+        if self.device is not None:
+            return Sharding.maximal(self.device)
+        mesh, spelled = Mesh.parse(self.mesh), _named_dimensions(self.mesh)
+        if spelled is None:
+            whole = re.search(r",\s*(manual|unreduced)\b(?!\s*=)", self.mesh)
+            return Sharding(whole[1] if whole else "replicated")
+        groups = dict(re.findall(r"\b(manual|unreduced)\s*=\s*(\{.*?\})", self.mesh))
+        cuts = [mesh.parts(axes) for axes in [*spelled, *groups.values()]]
+        devices = np.moveaxis(mesh.devices_by([part for cut in cuts for part in cut]), 0, -1)
+        counts = [math.prod(part.size for part in cut) for cut in cuts]
+        if math.prod(counts) == 1:
+            return Sharding.replicated()
+        if devices.shape[-1] == 1:
+            return Sharding.tiled(devices.reshape(counts), tuple(groups))
+        return Sharding.tiled(devices.reshape(*counts, -1), (*groups, "replicated"))
 
     def for_element(self, shape: Shape, position: int) -> Sharding:
         """The sharding of one element of a value with the tuple shape `shape`."""
@@ -262,8 +285,12 @@ def _parse_items(text: str) -> Sharding:
     return Sharding(**fields)
 
 
-def _named_tile_counts(mesh: str) -> tuple[int, ...]:
-    """From `mesh['a'=2,'b'=4], [{'a'}, {'b'}]`."""
-    dimensions = re.search(r"\[\s*(\{.*?\})\s*\]", mesh, re.DOTALL)
-    listed = re.findall(r"\{.*?\}", dimensions[1], re.DOTALL) if dimensions else []
-    return tuple(math.prod(part.size for part in Mesh.parse(mesh).parts(axes)) for axes in listed)
+def _named_dimensions(named: str) -> list[str] | None:
+    """The axes of each dimension in `mesh['a'=2,'b'=4], [{'a'}, {'b'}]`, if it lists them."""
+    dimensions = re.search(r"\[\s*(\{.*?\})\s*\]|,\s*\[\s*\]", named, re.DOTALL)
+    return re.findall(r"\{.*?\}", dimensions[1] or "", re.DOTALL) if dimensions else None
+
+
+def _named_tile_counts(named: str) -> tuple[int, ...]:
+    parts = (Mesh.parse(named).parts(axes) for axes in _named_dimensions(named) or ())
+    return tuple(math.prod(part.size for part in each) for each in parts)

@@ -22,7 +22,7 @@ from hlo_dialect.passes.editing.rewriting import Rewrite, is_sealed, rule
 
 @dataclass(frozen=True)
 class CallInliner(HloPass):
-    """Inlines calls, but for those marked `inlineable="false"` or given a backend config.
+    """Inlines calls, but for those with a backend config, or an `inlineable` other than "true".
 
     With `force`, it inlines those too.
     """
@@ -54,7 +54,7 @@ class CallInliner(HloPass):
 def _is_pinned(op: ops.CallOp) -> bool:
     notes = get_attribute(op.result, "frontend_attributes") or {}
     has_config = get_attribute(op.result, "backend_config") not in (None, "{}", '""')
-    return notes.get("inlineable") == "false" or "_xla_compute_type" in notes or has_config
+    return notes.get("inlineable", "true") != "true" or "_xla_compute_type" in notes or has_config
 
 
 def _check_inlined_size(graph: dict[FuncOp, list[FuncOp]]) -> None:

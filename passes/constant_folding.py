@@ -181,7 +181,8 @@ def _pass_constants_into_callees(module: ModuleOp) -> bool:
     """Where every call of a private function passes the same constant, use it inside."""
     callers, changed = Callers(), False
     for function in functions(module):
-        if not (calls := callers.of(function)):
+        calls = callers.of(function)
+        if not calls or any(call.unknown_attributes for call in calls):
             continue
         block = function.body.block
         for parameter in block.args:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from io import BytesIO, TextIOWrapper
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -17,14 +18,12 @@ from hlo_dialect.text.finding import find_modules
 from hlo_dialect.text.source import is_mlir
 from hlo_dialect.tools import converters
 from hlo_dialect.tools.jaxlib_private import require_jax
+from hlo_dialect.tools.protos import module_proto
 
 # Each form may quote the other's names in strings, so this looks for ops, types and attributes.
 _OURS = re.compile(r'(?:%[\w$.-]+\s*=\s*"?|[#!])hlo\.\w')
 _THEIRS = re.compile(r"\b(?:stablehlo|mhlo|chlo|vhlo|sdy)\.\w")
 _DIAGNOSTIC = re.compile(r"StableHLO: -:(\d+):(\d+): error: (.*)")
-# Fields of `HloModuleProto`. `HloProto` holds one as its first field, and `HloSnapshot` that.
-_NAME, _COMPUTATIONS = 1, 3
-_WRAPPERS = 2
 _MOST_LISTED = 30
 
 
@@ -77,10 +76,10 @@ class Source:
     def of(data: bytes, filename: str) -> Source:
         if (bytecode := _bytecode(data)) is not None:
             return _converted(bytecode, filename, "stablehlo")
-        if (proto := _module_proto(data)) is not None:
+        if (proto := module_proto(data)) is not None:
             return _converted(proto, filename, "hlo")
         try:
-            return Source(filename, data.decode("utf-8-sig"))
+            return Source(filename, TextIOWrapper(BytesIO(data), "utf-8-sig").read())
         except UnicodeDecodeError as error:
             readable = error.object[: error.start].decode()
             message = "the file is not UTF-8 text; save it as UTF-8, or unzip it if it is zipped"
@@ -163,43 +162,3 @@ def _bytecode(data: bytes) -> bytes | None:
     # In a flatbuffer, four bytes with its length come first.
     length = int.from_bytes(data[max(start - 4, 0) : start], "little") if start > 0 else 0
     return data[start : start + length] if 0 < length <= len(data) - start else None
-
-
-def _module_proto(data: bytes) -> bytes | None:
-    """The `HloModuleProto` that `data` is or holds, if it has the outline of one."""
-    message = memoryview(data)
-    for _ in range(_WRAPPERS + 1):
-        fields = _nested_fields(message)
-        if _NAME not in fields:
-            break
-        # A wrapper has a field 3 as well, so a module is told by its first being a name.
-        if _COMPUTATIONS in fields and _NAME not in _nested_fields(fields[_NAME]):
-            return bytes(message)
-        message = fields[_NAME]
-    return None
-
-
-def _nested_fields(message: memoryview) -> dict[int, memoryview]:
-    """The strings and messages in a protobuf that begins with its field 1; empty for other data."""
-    fields, position = {}, 0
-
-    def varint() -> int:
-        nonlocal position
-        value = 0
-        for shift in range(0, 70, 7):
-            byte, position = message[position], position + 1
-            value |= (byte & 127) << shift
-            if byte < 128:
-                return value
-        raise IndexError
-
-    try:
-        while message[0] == _NAME << 3 | 2 and position < len(message):
-            number, kind = divmod(varint(), 8)
-            size = varint() if kind in (0, 2) else {1: 8, 5: 4}[kind]
-            if kind == 2:
-                fields[number] = message[position : position + size]
-            position += size if kind else 0
-    except LookupError:
-        return {}
-    return fields if position == len(message) else {}

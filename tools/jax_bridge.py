@@ -9,7 +9,7 @@ from io import BytesIO
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.bindings import bindings_of
@@ -105,13 +105,22 @@ def to_stablehlo(module: ModuleOp) -> str:
     """The module as StableHLO text. Metadata becomes locations, and what it lacks stays MHLO."""
     xla.require_jax("writing StableHLO")
     require_module(module)
-    code = to_bytecode(portable(module))
-    with suppress(HloError), xla.refusals("StableHLO lacks an op"):
-        code = xla.without_mhlo(code)
+    converted = portable(module)
+    code = to_bytecode(converted)
+    # For these, jaxlib would write its complaint to standard error before it refused.
+    if not any(map(_is_mhlo_alone, nested_ops(converted))):
+        with suppress(HloError), xla.refusals("StableHLO lacks an op"):
+            code = xla.without_mhlo(code)
     has_metadata = any("metadata" in op.attributes for op in nested_ops(module))
     loaded = load_bytecode(code, spread_of(module))
     text: str = loaded.operation.get_asm(enable_debug_info=has_metadata)
     return text.rstrip("\n") + "\n"
+
+
+def _is_mhlo_alone(op: Operation) -> bool:
+    if isinstance(op, ops.AllToAllOp):
+        return op.shape.is_tuple
+    return isinstance(op, ops.RaggedDotOp | ops.StochasticConvertOp)
 
 
 def write_stablehlo(module: ModuleOp, options: object) -> str:

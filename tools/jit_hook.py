@@ -30,6 +30,7 @@ from hlo_dialect.text.spelling import heading_attribute
 from hlo_dialect.tools import jaxlib_private as xla
 from hlo_dialect.tools.devices import Spread, stated_count
 from hlo_dialect.tools.jax_bridge import portable
+from hlo_dialect.tools.protos import with_shardings_of
 from hlo_dialect.tools.xla_engine import compile_module
 from hlo_dialect.verifier import verify
 
@@ -123,7 +124,7 @@ class _Hook:
             if rewritten is None:
                 return None
             with xla.refusals(f"XLA cannot read what the passes made of {name}"):
-                proto = xla.text_to_proto(rewritten)
+                proto = with_shardings_of(proto, xla.text_to_proto(rewritten))
         except Exception as error:
             error.add_note(f"while hlo.passes_in_jit was working on {name}")
             self.failure = error

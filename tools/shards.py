@@ -67,6 +67,7 @@ def _leaf_shardings(parameter: Any, spread: Spread) -> list[Sharding | None]:
     sharding = get_attribute(parameter, "sharding")
     if sharding is None or spread.partitioner or spread.replicas > 1:
         return [None] * count
+    sharding = sharding.without_mesh()
     return list(sharding.elements[:count]) or [sharding] * count
 
 

@@ -63,7 +63,9 @@ class XlaExecutable:
             needed = memory.temp_size_in_bytes + memory.output_size_in_bytes
             check_memory(needed * len(self._devices), None, max_memory)
         self._in_shardings, self._out_shardings = (
-            dict(enumerate(map(Sharding.parse, spelled))) if self._spread.partitioner else {}
+            {n: Sharding.parse(each).without_mesh() for n, each in enumerate(spelled)}
+            if self._spread.partitioner
+            else {}
             for spelled in xla.shardings_of(self._executable)
         )
 

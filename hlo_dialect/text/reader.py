@@ -58,6 +58,7 @@ _ENTRY_LINE = re.compile(r"^[ \t]*ENTRY\s+[%\w.-]+\s*[({]", re.MULTILINE)
 _ANY_INSTRUCTION = re.compile(rf"(?<![^\s{{]){INSTRUCTION_AHEAD}")
 # A stray brace or instruction, or a computation up to its first instruction.
 _MORE_HLO = re.compile(rf"\}}|(?:%?{NAME}.*?\{{\s*+)?{INSTRUCTION_AHEAD}")
+_COMMA_BEFORE_COMPUTATION = re.compile(r",(?=[ \t\r]*+(?:\n|\Z))")
 _ARRAY_AND_OPCODE = re.compile(r"\s*+(\w++)\[([\d,]*+)\](\{[^{}]*+\})? +([a-z][\w-]*+)\(")
 _OPCODE = re.compile(r"\s*+([A-Za-z][\w-]*+)\s*\(")
 _PLAIN_OPERANDS = re.compile(r"([\w.%\s,-]*+)\)")
@@ -123,7 +124,7 @@ class _Reader(Scanner):
         attributes: dict[str, Attribute] = {}
         while key := self.attribute_name():
             attributes[key] = VerbatimAttr(self.attribute_value(key).replace("\r", ""))
-        self.skip_last_comma()
+        self.take(_COMMA_BEFORE_COMPUTATION)
         return attributes
 
     def read_computations(self) -> Computation:

@@ -19,7 +19,7 @@ from hlo_dialect.affine import Quotient, linearize, point_vars, trips, vars_of
 from hlo_dialect.computations import has_control_edges, root
 from hlo_dialect.index_maps import VIEWS
 from hlo_dialect.kernel_kinds import LONGEST_ROW, TRANSCENDENTAL, Kind, kind_of
-from hlo_dialect.ops.base import instructions
+from hlo_dialect.ops.base import has_side_effects, instructions
 from hlo_dialect.passes.analysis.demands import Demand, DemandCache, Demands, root_demands
 from hlo_dialect.shapes import shape_of
 
@@ -105,7 +105,8 @@ class _Planner:
     def classify(self, op: ops.HloOp, position: int) -> None:
         kind = _kind_of_fusion(op) if isinstance(op, ops.FusionOp) else kind_of(op)
         result = op.result
-        if kind is Kind.OTHER or has_control_edges(result) or not self.policy.is_fusible(op):
+        is_held = has_control_edges(result) or has_side_effects(op)
+        if kind is Kind.OTHER or is_held or not self.policy.is_fusible(op):
             return
         self.kinds[result] = kind
         if kind is Kind.WRITER:

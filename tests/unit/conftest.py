@@ -1,5 +1,7 @@
 import os
+import re
 import sys
+from functools import cache
 from pathlib import Path
 
 from hypothesis import HealthCheck, settings
@@ -13,3 +15,12 @@ COMMON = {"deadline": None, "database": None, "suppress_health_check": list(Heal
 settings.register_profile("quick", derandomize=True, max_examples=60, **COMMON)
 settings.register_profile("long", max_examples=3000, **COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_collection_modifyitems(items):
+    """Marks the tests that meet JAX or XLA, which CI runs beside the newest of those too."""
+    meets_jax = cache(lambda path: re.search(r"jax|engine=xla|=stablehlo", path.read_text()))
+    for item in items:
+        lit_test = getattr(item, "callspec", None) and item.callspec.params.get("lit_test")
+        if meets_jax(Path(__file__).parents[1] / "filecheck" / lit_test if lit_test else item.path):
+            item.add_marker("jax")

@@ -7,6 +7,7 @@ import pytest
 from jax import P, lax
 from support import assert_same, entry_module, reducer
 from test_jit_hook import TanhToSine
+from xla_versions import IS_NEW_XLA
 
 import hlo_dialect as hlo
 from hlo_dialect.tools import run
@@ -71,8 +72,11 @@ def test_partitioned_dumps(function):
     assert "all-reduce(" in compiled.as_text()
     executable = XlaExecutable(hlo.parse(compiled.as_text()))
     expected = tuple(map(by_device, compiled(X, W)))
-    assert_same(executable(X, W), expected, 1e-5)
     pieces = by_device(jax.device_put(X, over("a", "b")))
+    assert_same(executable(pieces, by_device(jax.device_put(W, over("b")))), expected, 1e-5)
+    if IS_NEW_XLA:
+        return  # Its dumps do not say how the parameters were cut.
+    assert_same(executable(X, W), expected, 1e-5)
     assert_same(executable(pieces, W), expected, 1e-5)
     forms = r"f32\[4,4\] for all devices or f32\[4,4,4\] for each, or the whole f32\[8,8\], not"
     with pytest.raises(hlo.HloError, match=forms):

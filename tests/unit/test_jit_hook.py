@@ -11,6 +11,7 @@ import programs
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 from support import assert_same, opcodes
+from xla_versions import IS_NEW_XLA
 
 import hlo_dialect as hlo
 from hlo_dialect import ops
@@ -132,9 +133,11 @@ def test_a_donated_argument_is_not_written():
     )
     with passes_in_jit([TanhToSine()]):
         assert_same(np.asarray(update(donated := jnp.array(X))), np.sin(X), 1e-5)
-    assert_same(np.asarray(donated), X)
+    # Older XLA forgets the donation. The array must then be whole, as JAX lets it be read.
+    if not (IS_NEW_XLA and donated.is_deleted()):
+        assert_same(np.asarray(donated), X)
     with pytest.raises(hlo.HloError, match="donated"), passes_in_jit([TanhToSine()], fused=True):
-        update(donated)
+        update(jnp.array(X))
 
 
 def test_what_would_abort_xla_is_refused():

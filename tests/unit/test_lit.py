@@ -11,10 +11,10 @@ TESTS = [p for p in SUITE.rglob("*") if p.suffix in (".hlo", ".mlir", ".test")]
 
 
 @pytest.mark.parametrize(
-    "test", sorted(str(p.relative_to(SUITE)) for p in TESTS if "Inputs" not in p.parts)
+    "lit_test", sorted(str(p.relative_to(SUITE)) for p in TESTS if "Inputs" not in p.parts)
 )
-def test_lit(test):
+def test_lit(lit_test):
     lit = Path(sys.executable).with_name("lit")
-    command = [lit, "--verbose", "--skip-test-time-recording", SUITE / test]
+    command = [lit, "--verbose", "--skip-test-time-recording", SUITE / lit_test]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

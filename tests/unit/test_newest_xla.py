@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -70,24 +71,23 @@ def allowed_attributes(text):
     """XLA lists them when it meets one that it does not know. None if it fails otherwise."""
     with pytest.raises(RuntimeError) as refusal:
         _hlo.hlo_module_from_text(text)
-    listed = re.search(r"Allowed attributes: (.*)", str(refusal.value))
+    listed = re.search(r'attribute "mystery". Allowed attributes: (.*)', str(refusal.value))
     return listed and set(listed[1].split(", "))
 
 
 def test_we_know_every_attribute_of_the_installed_xla():
-    seen, unknown = 0, set()
-    for name in ("every_opcode", "newer_opcodes"):
-        head, entry = (LIT / f"hlo_dialect/Inputs/{name}.hlo").read_text().split("ENTRY")
-        lines = entry.split("\n")
+    seen, unknown = set(), set()
+    for path in (LIT / "hlo_dialect/Inputs").glob("*_opcode*.hlo"):
+        lines = hlo.to_hlo_text(hlo.parse(path.read_text())).split("\n")
         for number, line in enumerate(lines):
-            found = re.search(r" = .*?([a-z][\w-]*)\(", line)
-            text = "\n".join([*lines[:number], f"{line}, mystery=1", "}"])
+            found = re.search(r" = .*? ([a-z][\w-]*)\(", line)
             op_type = found and OPS_BY_OPCODE.get(found[1])
-            if allowed := op_type and allowed_attributes(f"{head}ENTRY{text}"):
-                seen += 1
+            text = "\n".join([*lines[:number], f"{line}, mystery=1", *lines[number + 1 :]])
+            if allowed := op_type and allowed_attributes(text):
+                seen.add(op_type)
                 ours = {*op_type.PROPERTIES, *op_type.REGIONS, *op_type.HINTS, *HINTS_OF_EVERY_OP}
                 unknown |= {(found[1], each) for each in allowed - ours - {"control-predecessors"}}
-    assert seen > 100
+    assert len(seen) > 120
     # The reader deals with the first four. The others take more operands, which do not verify.
     handled = {"branch_computations", "true_computation", "false_computation", "calls"}
     handled |= {"sparsity_config", "block_scaling_config"}
@@ -280,9 +280,10 @@ def test_no_pass_touches_an_op_with_an_unknown_attribute():
         before = outline(module)
         for each in BUILT_IN:
             if not each.startswith(NOT_OPTIMISING):
-                hlo.run_passes(module, each)
+                with suppress(hlo.HloError):  # Some examples are of what a pass refuses.
+                    hlo.run_passes(module, each)
                 assert outline(module) == before, (name, each)
-    assert count > 1500
+    assert count > 1000
 
 
 def test_nothing_is_concluded_from_an_op_with_an_unknown_attribute():

@@ -68,6 +68,7 @@ def test_tiles_agree_with_xla(spelling):
         ("{maximal device=2}", 2, 1, "f32[<=7,4]"),
         ("{devices=[2,2]3,2,1,0}", None, 4, "f32[<=4,2]"),
         ("{devices=[1,4,2]<=[8] last_tile_dim_replicate}", None, 4, "f32[<=7,1]"),
+        ("{single_device[device_id=3]}", 3, 1, "f32[<=7,4]"),
         ("{mesh['a'=2,'b'=4], [{'a', 'b':(1)2}, {}]}", None, 4, "f32[<=2,4]"),
     ],
 )
@@ -117,3 +118,21 @@ def test_refusals(shape, spelling, cause):
 )
 def test_the_members_of_groups(spelled, groups):
     assert list(map(list, ReplicaGroups.parse(spelled).groups)) == groups
+
+
+@pytest.mark.parametrize(
+    ("named", "numbered"),
+    [
+        ("mesh['a'=2,'b'=2], [{'b'}, {'a'}]", "devices=[2,2]0,2,1,3"),
+        ("mesh['a'=2,'b'=2], [{}, {'b', ?}]", "devices=[1,2,2]0,2,1,3 last_tile_dim_replicate"),
+        (
+            "mesh['a'=2,'b'=2], [{'a'}], manual={'b'}",
+            "devices=[2,2]0,1,2,3 last_tile_dims={manual}",
+        ),
+        ("mesh['a'=2], [{}]", "replicated"),
+        ("mesh['a'=2], manual", "manual"),
+        ("single_device[device_id=1]", "maximal device=1"),
+    ],
+)
+def test_a_named_sharding_in_the_older_spelling(named, numbered):
+    assert str(Sharding.parse(f"{{{named}}}").without_mesh()) == f"{{{numbered}}}"

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def test_xlas_own_optimised_dumps(name):
     function, arguments = getattr(programs, name)(1)
     compiled = jax.jit(function).lower(*arguments).compile()
     text = compiled.as_text()
-    assert " fusion(" in text and " bitcast(" in text
+    assert " fusion(" in text and re.search(r" bitcast\(|\{\d,\d,0,\d\}|\{0,", text)
     result = XlaExecutable(hlo.parse(text))(*jax.tree.leaves(arguments))
     expected = tuple(jax.tree.leaves(compiled(*arguments)))
     assert_same(result if isinstance(result, tuple) else (result,), expected, 1e-3)
@@ -65,9 +66,9 @@ def test_compare_with(tmp_path, capsys):
     path.write_text("ENTRY e { x = f32[9] parameter(0) ROOT r = f32[9] tanh(x) }")
     assert run.main([str(path), "--engine=xla", "--compare-with=native"]) == 0
     assert "xla and native agree" in capsys.readouterr().out
-    # XLA simplifies log(exp(x)) to x.
-    path.write_text("""ENTRY e { x = f32[] parameter(0) big = f32[] constant(1000)
-        e = f32[] exponential(add(x, big)) ROOT l = f32[] log(e) }""")
+    # XLA flushes the subnormal to zero.
+    path.write_text("""ENTRY e { x = f32[] parameter(0) low = f32[] constant(-95)
+        e = f32[] exponential(add(x, low)) ROOT l = f32[] log(add(e, e)) }""")
     assert run.main([str(path), "--compare-with=xla"]) == 1
     assert "the first to differ is %l (log)" in capsys.readouterr().err
 
