@@ -117,6 +117,7 @@ def read_storage(side: int, scaling_config: str | None, sparsity_config: str | N
 
 def _fields_of(side: int, config: str | None) -> dict[str, str]:
     by_side = read_fields(unbraced(config or "{}"))
+    require(by_side.keys() <= {*_SIDES}, "{} may describe only lhs and rhs", config)
     return read_fields(unbraced(by_side.get(_SIDES[side], "{}")))
 
 

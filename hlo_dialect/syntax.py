@@ -12,10 +12,9 @@ NAME = r"[A-Za-z_][\w.-]*+"
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 INTEGER = r"-?[0-9]{1,20}"
 # How an instruction begins, as far as it takes to tell it from an attribute, or from prose.
-INSTRUCTION_AHEAD = (
-    rf"(?:ROOT\s+)?%?{NAME}\s*=\s*"
-    r"(?:(?:[a-z]\w*+\[[^\]\n]*+\]\S*+|\([^\n]*?\))\s+[a-z][\w-]*+\(|[a-z][a-z0-9-]*+\((?!['\"]))"
-)
+ASSIGNMENT = rf"(?:ROOT\s+)?%?{NAME}\s*=\s*"
+SHAPE_AND_OPCODE = r"(?:[a-z]\w*+\[[^\]\n]*+\](?:\{[^{}\n]*+\})?\S*+|\([^\n]*?\))\s+[a-z][\w-]*+\("
+INSTRUCTION_AHEAD = rf"{ASSIGNMENT}(?:{SHAPE_AND_OPCODE}|[a-z][a-z0-9-]*+\((?!['\"]))"
 
 
 def _group(depth: int) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xdsl.ir import Attribute, OpOperands, SSAValue
+from xdsl.ir import Attribute, OpOperands, SSAValue, SSAValues
 
 # An op with more operands than this, such as a concatenate or a tuple, is wide.
 WIDE = 64
@@ -12,6 +12,10 @@ class _OperandList(list[SSAValue]):
     @property
     def types(self) -> tuple[Attribute, ...]:
         return tuple(value.type for value in self)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return SSAValues(found) if isinstance(index, slice) else found
 
 
 class WideOperands(OpOperands):

@@ -1,15 +1,20 @@
 """The warning that a run goes on without an attribute that we do not know."""
 
 import warnings
+from collections.abc import Container, Mapping
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute
 
 from hlo_dialect import ops
-from hlo_dialect.attributes import HloAttr
-from hlo_dialect.computations import attributes_of, entry, nested_ops
+from hlo_dialect.attributes import HloAttr, VerbatimAttr
+from hlo_dialect.computations import nested_ops
 from hlo_dialect.errors import HloWarning, clipped, printable, suggestion
 from hlo_dialect.ops.base import HINTS_OF_EVERY_OP
 from hlo_dialect.text.spelling import HEADING_ATTRIBUTES, MODULE_PREFIX
+
+_HINTS_OF_COMPUTATIONS = frozenset({"execution_thread", "backend_config"})
 
 
 def warn_of_op(op: ops.HloOp) -> None:
@@ -19,24 +24,32 @@ def warn_of_op(op: ops.HloOp) -> None:
         _warn(op.opcode, f"{name}={attribute.spelling}", suggestion(name, op.PROPERTIES))
 
 
-def warn_of_signature(module: ModuleOp) -> None:
-    """For the `HloModule` line and the entry's parameters."""
+def warn_of_module(module: ModuleOp) -> None:
+    """For every op, since an engine may stand in for some, such as a sort's comparator."""
     for key, attribute in module.attributes.items():
         name = key.removeprefix(MODULE_PREFIX)
         if isinstance(attribute, HloAttr) and name not in HEADING_ATTRIBUTES:
             _warn("the module", f"{name}={attribute.spelling}")
-    for parameter in entry(module).args:
-        for name, attribute in attributes_of(parameter).items():
-            if isinstance(attribute, HloAttr) and name not in HINTS_OF_EVERY_OP:
-                _warn("parameter", f"{name}={attribute.spelling}")
+    for op in nested_ops(module):
+        if isinstance(op, ops.HloOp):
+            warn_of_op(op)
+        elif isinstance(op, FuncOp | ops.ReturnOp):
+            _warn_of_any("a computation", op.attributes, _HINTS_OF_COMPUTATIONS)
+            for parameter in op.properties.get("arg_attrs", ()):  # type: ignore[union-attr]
+                _warn_of_any("parameter", parameter.data, HINTS_OF_EVERY_OP)
+
+
+def _warn_of_any(owner: str, attributes: Mapping[str, Attribute], hints: Container[str]) -> None:
+    for name, attribute in attributes.items():
+        if isinstance(attribute, VerbatimAttr) and name not in hints:
+            _warn(owner, f"{name}={attribute.spelling}")
 
 
 def drop_unknown_attributes(module: ModuleOp) -> None:
     """Warn of each and remove it, for an engine's own copy of a module."""
-    warn_of_signature(module)
+    warn_of_module(module)
     for op in nested_ops(module):
         if isinstance(op, ops.HloOp) and (names := op.unknown_attributes):
-            warn_of_op(op)
             op.attributes = {key: each for key, each in op.attributes.items() if key not in names}
 
 

@@ -34,6 +34,7 @@ from hlo_dialect.text import parse, to_hlo_text
 from hlo_dialect.tools import converters
 from hlo_dialect.tools import jaxlib_private as xla
 from hlo_dialect.tools.devices import Spread, spread_of
+from hlo_dialect.tools.symbolic_shapes import symbolic_stablehlo
 from hlo_dialect.verifier import verify
 
 _CONTROL_EDGES = frozenset({"control_id", "control_predecessors"})
@@ -105,6 +106,8 @@ def to_stablehlo(module: ModuleOp) -> str:
     """The module as StableHLO text. Metadata becomes locations, and what it lacks stays MHLO."""
     xla.require_jax("writing StableHLO")
     require_module(module)
+    if (original := symbolic_stablehlo(module)) is not None:
+        return original
     converted = portable(module)
     code = to_bytecode(converted)
     # For these, jaxlib would write its complaint to standard error before it refused.

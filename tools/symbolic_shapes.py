@@ -15,8 +15,9 @@ from hlo_dialect import ops
 from hlo_dialect.computations import entry, get_attribute
 from hlo_dialect.element_types import Array
 from hlo_dialect.interpreters.arguments import checked_arguments, leaves
-from hlo_dialect.interpreters.reference import evaluate
-from hlo_dialect.interpreters.reference.custom_calls import register_custom_call
+from hlo_dialect.interpreters.reference.custom_calls import NESTED_RUNS
+from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
+from hlo_dialect.interpreters.reference.semantics import RunState
 from hlo_dialect.ops.base import instructions
 from hlo_dialect.structure import clone_module
 from hlo_dialect.syntax import unquote
@@ -46,6 +47,11 @@ def has_symbolic_shapes(module: ModuleOp) -> bool:
 
 def _text_of(call: ops.CustomCallOp) -> str:
     return unquote(get_attribute(call.result, "backend_config") or '""')
+
+
+def symbolic_stablehlo(module: ModuleOp) -> str | None:
+    """The text that it was read from, if its shapes are symbolic."""
+    return None if (call := _symbolic_call(module)) is None else _text_of(call)
 
 
 def _sizes_of(module: ModuleOp, arguments: Sequence[Any]) -> _Sizes:
@@ -78,8 +84,10 @@ def loaded_for_each_size(
     return lambda *arguments: loaded(_sizes_of(module, arguments))(*arguments)
 
 
-def _run(op: ops.CustomCallOp, *operands: Array) -> Any:
-    return evaluate(_with_sizes(_text_of(op), tuple(x.shape for x in operands)), *operands)
+def _run(state: RunState, op: ops.CustomCallOp, *operands: Array) -> Any:
+    interpreter = ReferenceInterpreter(_with_sizes(_text_of(op), tuple(x.shape for x in operands)))
+    interpreter.restart(state.steps)
+    return interpreter.run(operands, max_memory=state.max_memory)
 
 
-register_custom_call(converters.SYMBOLIC_MODULE, _run)
+NESTED_RUNS[converters.SYMBOLIC_MODULE] = _run

@@ -76,6 +76,10 @@ class Property(property):
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
+    def is_newer_choice(self, spelled: str) -> bool:
+        """XLA keeps adding algorithms. One that we do not know is kept as an unknown attribute."""
+        return self.name == "algorithm" and self.default is None and spelled not in self.choices
+
     def _get(self, op: Operation) -> Any:
         attribute: Any = op.properties.get(self.name)
         return self.default if attribute is None else attribute.data

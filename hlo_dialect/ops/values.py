@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Self, TypeGuard
 
 import numpy as np
 from xdsl.ir import Operation
@@ -154,3 +154,8 @@ class DomainOp(IdentityOp, BarrierOp):
 
     name = "hlo.domain"
     HINTS = ("domain",)
+
+
+def is_element_read(op: object) -> TypeGuard[GetTupleElementOp]:
+    """One with an unknown attribute might depend on the whole tuple."""
+    return isinstance(op, GetTupleElementOp) and not op.unknown_attributes

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from hlo_dialect.errors import HloError, HloWarning, clipped, printable
 from hlo_dialect.limits import MAX_TEXT_BYTES
-from hlo_dialect.syntax import INSTRUCTION_AHEAD, NAME, STRING
+from hlo_dialect.syntax import ASSIGNMENT, INSTRUCTION_AHEAD, NAME, SHAPE_AND_OPCODE, STRING
 from hlo_dialect.text.source import blank, is_mlir, without_comments
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
@@ -27,15 +27,20 @@ _HEADING = re.compile(
     rf"|module[ \t]+(?:@\"?([\w.$-]+)\"?[ \t]*)?(?:attributes\b|\{{)"
 )
 _INSTRUCTION = re.compile(rf"(?<![^\s\]:|>)]){INSTRUCTION_AHEAD}")
+_SURELY_HLO = re.compile(rf"{ASSIGNMENT}{SHAPE_AND_OPCODE}|ENTRY\s")
 _MLIR_OP = re.compile(r'(?<![^\s\]:|>)])(?:func\.func|sdy\.mesh|"func\.func")')
 _ENTRY = re.compile(r"ENTRY\s+%?([\w.-]+)\s*[({]")
 _ALIAS = re.compile(r"(?<!\S)[#!][\w.]+ = ")
 _BRACE = re.compile(rf"{STRING}|//.*|[{{}}]")
 # What MLIR puts after a module: its location, aliases, and resources.
 _MLIR_TAIL = re.compile(r".*(?:\s*+(?:[#!][\w.]+[ \t]*=.*|//.*|\{-#[\s\S]*?#-\}))*+")
-_MORE_MLIR = re.compile(r'\s*+(?:[}%"]|\w+\.\w+[ (])')
-# In a prefix, these change from line to line: times, process and thread ids, and their padding.
-_VARYING = re.compile(r"(?:\s++|(?:0x)?[a-fA-F]*+\d[\da-fA-F]*+)++")
+_MORE_MLIR = re.compile(r'\s*+(?:[}%"]|\w+\.\w+ +[%@])')
+# In a prefix, these change from line to line: dates, times, ids, and their padding.
+_NUMBER = (
+    r"(?:0x)?[a-fA-F]*+\d[\da-fA-F]*+"
+    r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b"
+)
+_VARYING = re.compile(rf"(?:\s++|{_NUMBER})++")
 # Before an instruction, these are part of the module: nothing, a misspelled ROOT, or code.
 _NO_PREFIX = re.compile(r"^\s*+(?:%?[A-Za-z_][\w.-]{2,})?$|^\s*+//|/\*|\{\s*+$| = ")
 
@@ -59,6 +64,9 @@ def find_modules(text: str) -> list[Found]:
         text = " " + text[1:]
     blocks = list(_fenced(text)) if "```" in text or "~~~" in text else []
     found = [module for block in blocks or [Found(text)] for module in _modules_in(block)]
+    # Beside a module, a block with `y = f(x)` in it is the program that made it.
+    sure = [x for x in found if x.name or is_mlir(x.text) or _SURELY_HLO.search(x.text)]
+    found = sure or found
     if blocks and not found:
         found = list(_modules_in(Found(text)))
     return found or blocks[:1] or [Found(text)]
@@ -95,15 +103,28 @@ def _modules_in(block: Found) -> Iterator[Found]:
 
 def _headings(text: str) -> Iterator[re.Match[str]]:
     """Not those in a comment or in an instruction's string, nor a module nested in another."""
-    end_of_last, last_function = 0, text.rfind("func.func")
+    last, end_of_last, last_function = 0, 0, text.rfind("func.func")
     for heading in _HEADING.finditer(text):
         if heading.start() < end_of_last or (not heading[1] and heading.start() > last_function):
             continue
-        before = text[_start_of_line(text, heading.start()) : heading.start()]
-        is_quoted = before.count('"') % 2 or before.lstrip().startswith(("//", "/*"))
-        if not (is_quoted or before[-1:].isalnum() or before.endswith(("_", "%"))):
+        start = heading.start()
+        is_in_word = text[start - 1 : start].isalnum() or text.endswith(("_", "%"), 0, start)
+        if not is_in_word and not _is_quoted(text, start, since=last):
             yield heading
-            end_of_last = 0 if heading[1] else _end_of_mlir(text, heading.start())
+            last = start
+            end_of_last = 0 if heading[1] else _end_of_mlir(text, start)
+
+
+def _is_quoted(text: str, position: int, *, since: int) -> bool:
+    """Whether it is in a string or a comment. None of those began before `since`."""
+    line = _start_of_line(text, position)
+    before, above = text[line:position], text[_start_of_line(text, max(line - 1, 0)) : line]
+    # XLA prints the modules of a recovery table in strings that begin on the line above.
+    if before.count('"') % 2 or above.strip() == '"' or " //" in f" {before}":
+        return True
+    opening = text.rfind("/*", since, position)
+    closing = text.find("*/", opening) if opening >= 0 else -1
+    return closing > position and text.find("/*", position, closing) < 0
 
 
 def _start_of_line(text: str, position: int) -> int:
@@ -156,10 +177,13 @@ def _without_prefix(part: Found, instruction: int, heading: int | None) -> Found
     """Blank what precedes that instruction in its line, and the like of it in every line."""
     start = _start_of_line(part.text, instruction)
     prefix = part.text[start:instruction].rstrip()
-    if _NO_PREFIX.search(prefix) or (heading is not None and heading >= start):
+    above = part.text[_start_of_line(part.text, max(start - 1, 0)) : start]
+    is_repeated = prefix.isalpha() and above.startswith(prefix)
+    if (_NO_PREFIX.search(prefix) and not is_repeated) or (
+        heading is not None and heading >= start
+    ):
         return part
-    fixed = map(re.escape, _VARYING.split(prefix))
-    pattern = re.compile(f"(?>{_VARYING.pattern})".join(fixed))
+    pattern = _like(prefix)
     first = part.text.count("\n", 0, instruction if heading is None else heading)
     lines, others, last = part.text.split("\n"), [], 0
     for number, line in enumerate(lines):
@@ -169,6 +193,12 @@ def _without_prefix(part: Found, instruction: int, heading: int | None) -> Found
         elif line.strip() and (heading is None or number > first):
             others.append((number, line))
             lines[number] = ""
+    stripped = "\n".join(lines)
+    if not _ENTRY.search(stripped) and (lost := [x for x in others if _ENTRY.search(x[1])]):
+        raise HloError(
+            f"the entry, in line {part.first_line + lost[0][0]}, lacks the log prefix of the lines "
+            f"above it, {printable(clipped(prefix))}; take the prefixes off"
+        )
     if inside := [(number, line) for number, line in others if first < number < last]:
         number, line = inside[0]
         message = (
@@ -176,7 +206,14 @@ def _without_prefix(part: Found, instruction: int, heading: int | None) -> Found
             f"the first is line {part.first_line + number}: {printable(clipped(line.strip()))}"
         )
         warnings.warn(message, HloWarning, 2)
-    return part._replace(text="\n".join(lines))
+    return part._replace(text=stripped)
+
+
+def _like(prefix: str) -> re.Pattern[str]:
+    """Matches it with other numbers. It takes no more of them, as a line may begin with one."""
+    *fixed, last = map(re.escape, _VARYING.split(prefix))
+    runs = [rf"(?>\s*+(?:{_NUMBER})){{0,{len(run.split())}}}+" for run in _VARYING.findall(prefix)]
+    return re.compile(r"\s*+".join(map("".join, zip(fixed, runs, strict=True))) + r"\s*+" + last)
 
 
 def _end_of_mlir(text: str, heading: int) -> int:

@@ -29,6 +29,9 @@ from hlo_dialect.structure import append, assemble, clone_region
 from hlo_dialect.syntax import quote
 from hlo_dialect.text.spelling import SHARED_MARK
 
+# Each compares a missing name with all others, and a paste may lack thousands.
+_MOST_SUGGESTIONS = 3
+
 
 @dataclass(eq=False)
 class Computation:
@@ -84,7 +87,8 @@ class Linker:
         if name in self.computations and name not in self._missing:
             return self.computations[name]
         if name not in self._missing:
-            hint = suggestion(name, self.computations.keys() - self._missing)
+            is_early = len(self._missing) < _MOST_SUGGESTIONS
+            hint = suggestion(name, self.computations.keys() - self._missing if is_early else ())
             message = f"the computation {name} is missing, so what calls it cannot run{hint}"
             warnings.warn(message, HloWarning, 2)
         # Each caller gets its own, since they may disagree on its shapes.

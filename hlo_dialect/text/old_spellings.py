@@ -55,7 +55,9 @@ def _as_known(op: ops.UnknownOp) -> ops.HloOp:
 
 def _make_property(op: ops.HloOp, name: str) -> None:
     attribute = op.attributes[name]
-    if isinstance(attribute, VerbatimAttr) and name not in op.properties:
+    if not isinstance(attribute, VerbatimAttr) or name in op.properties:
+        return
+    if not op.PROPERTIES[name].is_newer_choice(attribute.data):
         try:
             setattr(op, name, attribute.data)
         except HloError as error:

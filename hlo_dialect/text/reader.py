@@ -24,7 +24,7 @@ from hlo_dialect.attributes import (
     VerbatimAttr,
 )
 from hlo_dialect.computations import set_name
-from hlo_dialect.errors import HloError, HloWarning, suggestion
+from hlo_dialect.errors import HloError, HloWarning, clipped, printable, suggestion
 from hlo_dialect.layouts import Layouts, read_array_shape
 from hlo_dialect.limits import MAX_NESTING
 from hlo_dialect.literals import Literal
@@ -32,7 +32,7 @@ from hlo_dialect.ops.asynchronous import WRAPPER_MARK, results_of_start
 from hlo_dialect.ops.base import OPS_BY_OPCODE, REQUIRED
 from hlo_dialect.shapes import TOKEN_SHAPE, Shape, shape_of
 from hlo_dialect.structure import append, assemble
-from hlo_dialect.syntax import INSTRUCTION_AHEAD, NAME, STRING, group_end
+from hlo_dialect.syntax import ASSIGNMENT, NAME, SHAPE_AND_OPCODE, STRING, group_end
 from hlo_dialect.text import old_spellings
 from hlo_dialect.text.implied_shapes import SHAPE_IS_IGNORED, complete_shape
 from hlo_dialect.text.linker import Computation, Linker
@@ -54,10 +54,13 @@ _TABLES = re.compile(
     rf"(?:\s*+\d++\s*+(?:{STRING}|\{{[^{{}}]*+\}}))*+)++"
 )
 _INSTRUCTION = re.compile(rf"\s*+(ROOT\s+)?(%?({NAME}))\s*=")
-_ENTRY_LINE = re.compile(r"^[ \t]*ENTRY\s+[%\w.-]+\s*[({]", re.MULTILINE)
-_ANY_INSTRUCTION = re.compile(rf"(?<![^\s{{]){INSTRUCTION_AHEAD}")
-# A stray brace or instruction, or a computation up to its first instruction.
-_MORE_HLO = re.compile(rf"\}}|(?:%?{NAME}.*?\{{\s*+)?{INSTRUCTION_AHEAD}")
+_ENTRY_LINE = re.compile(r"^[ \t]*ENTRY\s+(?:%|[\w.-]+\s*(?:[({]|\Z))", re.MULTILINE)
+# `loss = mean(x)` is a line of a log: an instruction has a shape, or an opcode that we know.
+_OPCODES = "|".join(["parameter", *OPS_BY_OPCODE])
+_SURE_INSTRUCTION = rf"{ASSIGNMENT}(?:{SHAPE_AND_OPCODE}|(?:{_OPCODES})\()"
+_ANY_INSTRUCTION = re.compile(rf"(?<![^\s{{]){_SURE_INSTRUCTION}")
+# A stray brace or instruction, or a computation up to its signature or its first instruction.
+_MORE_HLO = re.compile(rf"\}}|%{NAME}\s*[({{]|(?:%?{NAME}.*?\{{\s*+)?{_SURE_INSTRUCTION}")
 _COMMA_BEFORE_COMPUTATION = re.compile(r",(?=[ \t\r]*+(?:\n|\Z))")
 _ARRAY_AND_OPCODE = re.compile(r"\s*+(\w++)\[([\d,]*+)\](\{[^{}]*+\})? +([a-z][\w-]*+)\(")
 _OPCODE = re.compile(r"\s*+([A-Za-z][\w-]*+)\s*\(")
@@ -66,7 +69,8 @@ _PARAMETER_NUMBER = re.compile(r"\s*(\d{1,9})\s*\)")
 _REFERENCE = re.compile(rf"{STRING}|%?({NAME})")
 # Old dumps repeat the shape inside a constant: `f32[2] {1, 2}`, or `(f32[], s32[]) (1, 2)`.
 _SHAPES_IN_LITERAL = re.compile(
-    r"\((?:[\s,()]*\w+\[[\d,]*\](?:\{[\d,]*\})?)+[\s)]*\)(?=\s*\()|\w+\[[\d,]*\](?:\{[\d,]*\}(?=\s*\{))?"
+    r"\((?:[\s,()]*\w+\[[\d,]*\](?:\{[\d,]*\})?)+[\s)]*\)(?=\s*\()"
+    r"|(?P<array>\w+\[[\d,]*\])(?:\{[\d,]*\}(?=\s*\{))?"
 )
 _ASYNC_STEP = re.compile(r"(.+)-(start|update|done)")
 
@@ -114,7 +118,9 @@ class _Reader(Scanner):
             self.skip(":")
             attributes = {MODULE_PREFIX + key: value for key, value in self.verbatim().items()}
         if tables := self.take(_TABLES):
-            attributes[STACK_FRAMES] = VerbatimAttr(tables[0].strip().replace("\r", ""))
+            attributes[STACK_FRAMES] = VerbatimAttr(
+                "\n".join(line.strip() for line in tables[0].strip().split("\n"))
+            )
         entry = self.read_computations()
         return ModuleOp(
             self.linker.link(entry), attributes, StringAttr(name or f"module_{entry.name}")
@@ -151,14 +157,21 @@ class _Reader(Scanner):
         start = self.position
         if self.at_end():
             return True
-        is_on_a_later_line = "\n" in self.text[start : self.position]
-        return (
-            is_on_a_later_line
-            and not _MORE_HLO.match(self.text, self.position)
-            and not (_ENTRY_LINE if has_entry else _ANY_INSTRUCTION).search(
-                self.text, self.position
+        if (
+            "\n" not in self.text[start : self.position]
+            or _MORE_HLO.match(self.text, self.position)
+            or _ENTRY_LINE.search(self.text, self.position)
+        ):
+            return False
+        if not has_entry:
+            if _ANY_INSTRUCTION.search(self.text, self.position):
+                return False
+            rest = printable(clipped(self.text[self.position :].partition("\n")[0]))
+            message = (
+                f"taking the last computation for the entry, and skipping the text from: {rest}"
             )
-        )
+            warnings.warn(message, HloWarning, 2)
+        return True
 
     def skip_signature(self) -> None:
         """It repeats what the instructions say, and is often stale in edited dumps."""
@@ -367,7 +380,8 @@ class _Reader(Scanner):
         start, self.position = self.position, group_end(self.text, self.position - 1)
         spelled = self.text[start : self.position - 1]
         if "[" in spelled:
-            spelled = _SHAPES_IN_LITERAL.sub("", spelled)
+            own = {str(leaf) for leaf in shape.leaves()} | {None}
+            spelled = _SHAPES_IN_LITERAL.sub(lambda x: x[0] * (x["array"] not in own), spelled)
         key = (LiteralAttr, (shape, spelled))
         if key not in self.interned:
             try:
@@ -467,6 +481,9 @@ class _Reader(Scanner):
                 if choices and spelled not in choices:
                     # XLA has changed the case of some, such as RNG_UNIFORM.
                     spelled = {each.lower(): each for each in choices}.get(spelled.lower(), spelled)
+                if op_type.PROPERTIES[key].is_newer_choice(spelled):
+                    read.attributes[key] = self.intern(VerbatimAttr, spelled)
+                    return
                 attribute: Any = self.intern(attribute_type, spelled)
                 if attribute.data != op_type.PROPERTIES[key].default:
                     read.properties[key] = attribute

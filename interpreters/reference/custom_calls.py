@@ -17,7 +17,7 @@ from hlo_dialect.interpreters.arguments import checked_value, leaves, owned, pac
 from hlo_dialect.interpreters.reference.jax_calls import JAX_CALLS
 from hlo_dialect.interpreters.reference.lapack import LAPACK_CALLS
 from hlo_dialect.interpreters.reference.live_arrays import checked_sizes, resized
-from hlo_dialect.interpreters.reference.semantics import semantics
+from hlo_dialect.interpreters.reference.semantics import semantics, state_of
 from hlo_dialect.interpreters.reference.sorting import top_k
 from hlo_dialect.literals import Value
 from hlo_dialect.ops.control_flow import MARKERS, MISSING_COMPUTATION, TOP_K
@@ -67,6 +67,8 @@ _REGISTRY: dict[str, CustomCall] = {
     **LAPACK_CALLS,
     **dict.fromkeys(MARKERS, _marker),
 }
+# Calls that run a module of their own. Each is given the run's state first, for its limits.
+NESTED_RUNS: dict[str, Callable[..., Any]] = {}
 
 
 def register_custom_call(target: str, function: CustomCall) -> None:
@@ -79,8 +81,10 @@ def register_custom_call(target: str, function: CustomCall) -> None:
 
 
 @semantics(ops.CustomCallOp)
-def custom_call(_: Interpreter, op: ops.CustomCallOp, *operands: Value) -> Any:
+def custom_call(interpreter: Interpreter, op: ops.CustomCallOp, *operands: Value) -> Any:
     target = op.custom_call_target
+    if target in NESTED_RUNS:
+        return NESTED_RUNS[target](state_of(interpreter), op, *operands)
     if target not in _REGISTRY:
         if op.is_host_callback():
             raise HloError("it is a host callback into the Python program that made the dump")

@@ -34,7 +34,7 @@ from hlo_dialect.interpreters.reference.semantics import (
     set_state,
     state_of,
 )
-from hlo_dialect.interpreters.unknown_attributes import warn_of_signature
+from hlo_dialect.interpreters.unknown_attributes import warn_of_module
 
 # Importing a family registers the semantics of its ops.
 for _family in (
@@ -106,10 +106,11 @@ class ReferenceInterpreter(Interpreter):
         """Run the entry computation, checking what goes in."""
         block = entry(self.module)
         assert block.parent is not None
-        warn_of_signature(self.module)
+        warn_of_module(self.module)
         check_arrays_fit(self.module)
         values = with_bindings(block, checked_arguments(block, arguments))
         check_memory(*peak_memory(block), max_memory)
+        state_of(self).max_memory = max_memory
         try:
             results = self.run_ssacfg_region(block.parent, values)
         except InterpretationError as error:

@@ -101,6 +101,7 @@ class RunState:
 
     steps: Steps = field(default_factory=Steps)
     rng_counter: int = 0
+    max_memory: int | None = None
 
     @cached_property
     def generator(self) -> np.random.Generator:

@@ -142,7 +142,12 @@ class Buffers:
             return self._aliased_tree(node, op, trees, aliasing)
         self._read_all(node, trees, ())
         tree = _new_tree(op.result, node)
-        if isinstance(op, ops.CopyOp) and isinstance(tree, Content) and node.reads:
+        if (
+            isinstance(op, ops.CopyOp)
+            and isinstance(tree, Content)
+            and node.reads
+            and not op.unknown_attributes
+        ):
             self.existing.append(Copy(node, Place(op.operand), node.reads[0], tree))
         return tree
 

@@ -11,7 +11,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import has_control_edges, ops_in, root
 from hlo_dialect.constants import splat_of
 from hlo_dialect.ops.base import PureOp, defining_op
-from hlo_dialect.ops.values import is_elided
+from hlo_dialect.ops.values import is_element_read, is_elided
 from hlo_dialect.passes.analysis.tracing import Place, Tracer
 from hlo_dialect.passes.editing.rewriting import must_run
 from hlo_dialect.passes.editing.tuples import packing
@@ -43,7 +43,8 @@ def needed_elements(loop: ops.LoopOp, wanted: Iterable[int]) -> set[int]:
         for op in ops_in(region.block)[:-1]:
             if not isinstance(op, ops.HloOp):
                 return set(everything)
-            if "control_id" in op.attributes or (not isinstance(op, PureOp) and must_run(op)):
+            is_plain = isinstance(op, PureOp) and not op.unknown_attributes
+            if "control_id" in op.attributes or (not is_plain and must_run(op)):
                 pending.append(op.result)
     while pending and len(needed) < len(everything):
         value = pending.pop()
@@ -52,7 +53,7 @@ def needed_elements(loop: ops.LoopOp, wanted: Iterable[int]) -> set[int]:
             producer = defining_op(value)
             if producer is None:
                 need(everything)
-            elif isinstance(producer, ops.GetTupleElementOp) and producer.operand in parameters:
+            elif is_element_read(producer) and producer.operand in parameters:
                 need([producer.index])
             else:
                 pending += producer.args
@@ -114,7 +115,7 @@ class _Numbering:
                 continue
             op = current.owner
             key: Hashable = current
-            if isinstance(op, ops.GetTupleElementOp) and op.operand is self._state:
+            if is_element_read(op) and op.operand is self._state:
                 key = self._leaders.get(op.index, op.index)
             elif isinstance(op, Operation) and _is_a_function_of_its_operands(op):
                 if missing := [x for x in op.operands if x not in self._numbers]:
@@ -129,4 +130,4 @@ def _is_a_function_of_its_operands(op: Operation) -> bool:
     # A bitcast also depends on its operand's layout, in which equal elements may differ.
     if not isinstance(op, PureOp) or isinstance(op, ops.BitcastOp) or has_control_edges(op.result):
         return False
-    return not is_elided(op)
+    return not is_elided(op) and not op.unknown_attributes

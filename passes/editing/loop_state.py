@@ -21,6 +21,7 @@ from hlo_dialect.computations import (
 from hlo_dialect.ops.asynchronous import DoneOp, StartOp
 from hlo_dialect.ops.base import defining_op, instructions
 from hlo_dialect.ops.transfers import ChannelOp
+from hlo_dialect.ops.values import is_element_read
 from hlo_dialect.passes.editing.loop_notes import annotate
 from hlo_dialect.passes.editing.rewriting import erase_if_dead, is_dead
 from hlo_dialect.passes.editing.tuples import (
@@ -153,7 +154,7 @@ class _Change:
     def redirect_reads(self, holder: SSAValue, recover: Recovery | None) -> None:
         """Retype a parameter or the loop's result, and mend what reads it."""
         reads, count = element_reads(holder), len(shape_of(holder).elements)
-        whole = [x for x in holder.uses if not isinstance(x.operation, ops.GetTupleElementOp)]
+        whole = [x for x in holder.uses if not is_element_read(x.operation)]
         described = {name: get_attribute(holder, name) for name in ("layout", "sharding")}
         self.retype(holder)
         made: list[ops.HloOp] = []

@@ -24,6 +24,7 @@ from hlo_dialect.computations import (
 )
 from hlo_dialect.layouts import Layouts, element_layouts, tuple_layouts
 from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.values import is_element_read
 from hlo_dialect.passes.editing.rewriting import (
     erase_if_dead,
     loses_nothing,
@@ -90,11 +91,11 @@ def packed_like(b: Builder, op: ops.HloOp, results: Sequence[SSAValue]) -> SSAVa
 
 def element_reads(packed: SSAValue) -> list[ops.GetTupleElementOp]:
     users = (use.operation for use in packed.uses)
-    return [op for op in users if isinstance(op, ops.GetTupleElementOp)]
+    return [op for op in users if is_element_read(op)]
 
 
 def is_used_whole(packed: SSAValue) -> bool:
-    return any(not isinstance(use.operation, ops.GetTupleElementOp) for use in packed.uses)
+    return any(not is_element_read(use.operation) for use in packed.uses)
 
 
 def forward(read: ops.HloOp, value: SSAValue, rewriter: PatternRewriter) -> None:

@@ -1,5 +1,7 @@
 """Modules as people have them: in logs, several to a file, abridged, or years old."""
 
+import re
+
 import numpy as np
 import pytest
 from support import both_engines, opcodes
@@ -171,3 +173,58 @@ def test_the_syntax_of_2018(run):
     relu, same, drawn, (row, three) = run(module, np.float32([-1, 2]))
     assert (relu.tolist(), same.all(), drawn, row.tolist(), three) == ([0, 2], 1, 1, [[1, 2]], 3)
     assert opcodes(module).count("compare") == 2
+
+
+@pytest.mark.parametrize("end", ["ENTRY %main (x: f3", "%x = f32[2]{0} para", "ENTRY %main"])
+def test_a_module_that_is_cut_off_does_not_run_its_last_whole_computation(end):
+    with pytest.raises(hlo.HloError):
+        hlo.parse(FIRST[: FIRST.index(end) + len(end)])
+
+
+def test_text_after_a_module_without_an_entry_is_not_skipped_in_silence():
+    with pytest.warns(hlo.HloWarning, match="skipping the text from: and so on"):
+        hlo.parse(FIRST.partition("ENTRY")[0] + "and so on")
+
+
+def test_a_prefix_may_change_its_month():
+    head, entry = FIRST.split("ENTRY")
+    log = with_prefix(head, "Oct 31 23:59:59 box: ")
+    same_host = log + with_prefix("ENTRY" + entry, "Nov  1 00:00:00 box: ")
+    assert canonical(same_host) == canonical(FIRST)
+    with pytest.raises(hlo.HloError, match="the entry, in line 9, lacks the log prefix"):
+        hlo.parse(log + with_prefix("ENTRY" + entry, "Nov  1 00:00:00 other: "))
+
+
+@pytest.mark.parametrize("prefix", ["10:00:01.{n:03} ", "INFO ", "{n} "])
+def test_a_prefix_leaves_the_numbers_of_the_stack_frame_tables(prefix):
+    text = FIRST.replace("\n\n", '\n\nFileNames\n1 "a.py"\n\n', 1)
+    assert canonical(with_prefix(text, prefix)) == canonical(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"```\n{FIRST}```\nfrom\n```python\ny = f(x)\n```",
+        FIRST + "loss = mean(x)\n",
+        FIRST.replace("negate(%t)", "negate(%t) // as in HloModule other"),
+        f"/*\n{SECOND}*/\n{FIRST}",
+        FIRST.replace("{0} parameter", "{ 0 } parameter"),
+    ],
+)
+def test_code_and_comments_beside_a_module_are_not_modules(text):
+    assert canonical(text) == canonical(FIRST)
+
+
+def test_a_module_in_a_recovery_table_is_part_of_its_heading():
+    table = (
+        ', origin_recovery_table={\n{"a"} : {"b"},\n  "\n'
+        + re.sub(", metadata.*", "", SECOND)
+        + '"\n}\n'
+    )
+    assert "HloModule second" in canonical(FIRST.replace("\n", table, 1))
+
+
+@pytest.mark.parametrize("literal", ["{1, foo[3]2}", "s32[7] {1, 2}"])
+def test_only_its_own_shape_may_precede_a_literal(literal):
+    with pytest.raises(hlo.HloError):
+        hlo.parse(f"c = f32[2] constant({literal})")

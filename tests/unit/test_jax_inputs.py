@@ -138,3 +138,14 @@ def test_weights_in_resources():
 def test_weights_that_were_left_out_stay_elided():
     module = hlo.parse(WEIGHTS.replace("<torch_tensor_2_torch.float32>", "<__elided__>"))
     assert "f32[2]{0} constant({...})" in hlo.to_hlo_text(module)
+
+
+def test_symbolic_shapes_keep_the_limits_of_a_run_and_their_stablehlo():
+    batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "f4")
+    looping = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda i, x: x + 1, x))
+    module = hlo.parse(hlo.to_stablehlo(hlo.parse(jax.export.export(looping)(batch).mlir_module())))
+    assert hlo.evaluate(module, np.zeros(2, "f4")).tolist() == [100, 100]
+    with pytest.raises(hlo.HloError, match="limit of 10 steps"):
+        hlo.evaluate(module, np.zeros(2, "f4"), max_steps=10)
+    with pytest.raises(hlo.HloError, match="memory"):
+        hlo.evaluate(module, np.zeros(10_000, "f4"), max_memory=1000)

@@ -307,3 +307,52 @@ def test_what_an_earlier_release_kept_verbatim_gets_its_meaning():
     assert opcodes(module) == ["log2", "compare"]
     assert [bool(hlo.evaluate(module, x)) for x in (4.0, -4.0)] == [False, True]
     assert "order=WEAK" in hlo.to_hlo_text(module)
+
+
+SORTING = """
+less { a = f32[] parameter(0) PARAMETER b = f32[] parameter(1)
+  ROOT c = pred[] compare(a, b), direction=LT COMPARE } COMPUTATION
+ENTRY main { x = f32[4] parameter(0) ROOT y = f32[4] sort(x), dimensions={0}, to_apply=less }"""
+
+
+@both_engines
+@pytest.mark.parametrize("place", ["PARAMETER", "COMPARE", "COMPUTATION"])
+def test_running_warns_of_an_unknown_attribute_in_a_comparator(run, place):
+    text = re.sub("PARAMETER|COMPARE|COMPUTATION", lambda x: ", new=1" * (x[0] == place), SORTING)
+    with pytest.warns(hlo.HloWarning, match="unknown attribute new=1"):
+        run(hlo.parse(text), np.zeros(4, "f4"))
+
+
+@both_engines
+def test_a_newer_algorithm_is_an_unknown_attribute(run):
+    module = hlo.parse("y = f32[] dot(f32[] x, f32[] x), algorithm=dot_fp4_fp4_f32")
+    assert "algorithm=dot_fp4_fp4_f32" in hlo.to_hlo_text(hlo.parse(hlo.to_mlir(module)))
+    with pytest.warns(hlo.HloWarning, match="unknown attribute algorithm=dot_fp4"):
+        assert run(module, np.float32(3)) == 9
+
+
+@pytest.mark.parametrize("pipeline", ["optimize", "dce", "simplify-while-loops", "copy-insertion"])
+def test_reads_and_copies_with_an_unknown_attribute_stay(pipeline):
+    module = hlo.parse("""
+    more { s = (s32[], f32[], f32[]) parameter(0)
+      i = get-tuple-element(s), index=0
+      ROOT c = compare(i, s32[] constant(9)), direction=LT }
+    step { s = (s32[], f32[], f32[]) parameter(0)
+      i = get-tuple-element(s), index=0
+      x = get-tuple-element(s), index=1, new=1
+      y = get-tuple-element(s), index=2
+      ROOT t = tuple(add(i, s32[] constant(1)), x, y) }
+    ENTRY main { p = (s32[], f32[], f32[]) parameter(0)
+      w = while(p), condition=more, body=step
+      x = get-tuple-element(w), index=1, new=2
+      c = copy(negate(x)), new=3
+      ROOT r = negate(c) }""")
+    hlo.run_passes(module, pipeline)
+    assert sorted(re.findall(r"new=(\d)", hlo.to_hlo_text(module))) == ["1", "2", "3"]
+
+
+def test_xdsl_verifies_a_wide_op_after_a_pass_has_changed_it():
+    negated = ", ".join(["negate(negate(x))"] * 100)
+    module = hlo.parse(f"x = f32[] parameter(0) ROOT t = tuple({negated})")
+    assert hlo.run_passes(module, "algsimp")
+    module.verify()
