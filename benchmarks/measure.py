@@ -21,7 +21,7 @@ import programs
 from plot import plot_ratios
 
 import hlo_dialect as hlo
-from hlo_dialect.tools import jaxlib_private
+from hlo_dialect.tools.xla import jaxlib_private
 
 HERE = Path(__file__).parent
 SIZE = 8

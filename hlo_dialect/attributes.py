@@ -13,15 +13,15 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from hlo_dialect import geometry
 from hlo_dialect.errors import HloError, clipped, require
-from hlo_dialect.geometry import ConvolutionDims, PadDim, SliceDim, WindowDim
-from hlo_dialect.layouts import Layout, Layouts, scan_shape, spell_shape
-from hlo_dialect.literals import Literal
-from hlo_dialect.metadata import Fields, Metadata
-from hlo_dialect.replica_groups import ReplicaGroups, read_integer_lists
-from hlo_dialect.sharding import Sharding
-from hlo_dialect.syntax import (
+from hlo_dialect.values import geometry
+from hlo_dialect.values.geometry import ConvolutionDims, PadDim, SliceDim, WindowDim
+from hlo_dialect.values.layouts import Layout, Layouts, scan_shape, spell_shape
+from hlo_dialect.values.literals import Literal
+from hlo_dialect.values.metadata import Fields, Metadata
+from hlo_dialect.values.replica_groups import ReplicaGroups, read_integer_lists
+from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.values.syntax import (
     INTEGER,
     NAME,
     joined,

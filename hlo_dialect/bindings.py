@@ -15,10 +15,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from hlo_dialect.computations import entry, get_attribute, set_note
-from hlo_dialect.element_types import S32
 from hlo_dialect.errors import HloError, clipped, require
-from hlo_dialect.shapes import UNBOUNDED, Shape, element_shape, shape_of
-from hlo_dialect.syntax import joined, read_integers
+from hlo_dialect.values.element_types import S32
+from hlo_dialect.values.shapes import UNBOUNDED, Shape, element_shape, shape_of
+from hlo_dialect.values.syntax import joined, read_integers
 
 _KEY = "dynamic_size_bindings"
 _INDEX = r"(?:\{([\d,]*)\})?"

@@ -12,12 +12,12 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from hlo_dialect import ops
 from hlo_dialect.attributes import VerbatimAttr
 from hlo_dialect.computations import legal_name, root, set_computation_name, set_name
-from hlo_dialect.element_types import ElementType
-from hlo_dialect.layouts import parse_shape
-from hlo_dialect.literals import Literal
 from hlo_dialect.ops.base import OPS_BY_OPCODE, op_type_named
-from hlo_dialect.shapes import Shape, shape_of
 from hlo_dialect.structure import PROVENANCE, clone_region
+from hlo_dialect.values.element_types import ElementType
+from hlo_dialect.values.layouts import parse_shape
+from hlo_dialect.values.literals import Literal
+from hlo_dialect.values.shapes import Shape, shape_of
 
 ShapeLike: TypeAlias = Shape | str
 # Takes a builder and the parameters, and gives the root.

@@ -17,9 +17,9 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, SSAVal
 
 from hlo_dialect.attributes import COMMON_ATTRIBUTES, HloAttr
 from hlo_dialect.errors import HloError, require_module, suggestion
-from hlo_dialect.layouts import Layout, Layouts
-from hlo_dialect.metadata import Fields
-from hlo_dialect.shapes import Shape, shape_of
+from hlo_dialect.values.layouts import Layout, Layouts
+from hlo_dialect.values.metadata import Fields
+from hlo_dialect.values.shapes import Shape, shape_of
 
 _NO_ATTRIBUTES = DictionaryAttr({})
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.-]")

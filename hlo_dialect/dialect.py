@@ -9,7 +9,13 @@ from xdsl.ir import Dialect
 from hlo_dialect.attributes import ATTRIBUTES
 from hlo_dialect.ops import ReturnOp
 from hlo_dialect.ops.base import OPS_BY_OPCODE
-from hlo_dialect.types import BoundsAttr, BufferType, Float8E5M3FNUType, OpaqueType, TokenType
+from hlo_dialect.values.types import (
+    BoundsAttr,
+    BufferType,
+    Float8E5M3FNUType,
+    OpaqueType,
+    TokenType,
+)
 
 HLO = Dialect(
     "hlo",

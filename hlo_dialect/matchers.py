@@ -23,12 +23,12 @@ from typing import Any, TypeAlias
 from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.constants import SPREADING, splat_of
 from hlo_dialect.computations import has_control_edges, is_placed_in_memory, root
-from hlo_dialect.constants import SPREADING, splat_of
 from hlo_dialect.errors import suggestion
 from hlo_dialect.ops.base import op_type_named
 from hlo_dialect.ops.linear_algebra import ProductOp
-from hlo_dialect.shapes import Shape, shape_of
+from hlo_dialect.values.shapes import Shape, shape_of
 
 __all__ = ["Matcher", "anything", "constant", "instruction", "variables"]
 

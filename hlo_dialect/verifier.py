@@ -8,7 +8,7 @@ from xdsl.dialects.func import ReturnOp as FuncReturnOp
 from xdsl.ir import Block, Operation
 from xdsl.utils.exceptions import VerifyException
 
-from hlo_dialect.call_graph import callee_graph, callees_first
+from hlo_dialect.analysis.call_graph import callee_graph, callees_first
 from hlo_dialect.computations import attributes_of, name_of
 from hlo_dialect.errors import HloError, require_module
 from hlo_dialect.limits import MAX_NESTING

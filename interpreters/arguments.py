@@ -9,11 +9,11 @@ import numpy as np
 from xdsl.ir import Block
 
 from hlo_dialect.computations import name_of
-from hlo_dialect.element_types import ARRAY_TYPES, Array
 from hlo_dialect.errors import HloError
-from hlo_dialect.literals import Value
-from hlo_dialect.shapes import UNBOUNDED, Bounded, Shape, shape_of
-from hlo_dialect.syntax import joined
+from hlo_dialect.values.element_types import ARRAY_TYPES, Array
+from hlo_dialect.values.literals import Value
+from hlo_dialect.values.shapes import UNBOUNDED, Bounded, Shape, shape_of
+from hlo_dialect.values.syntax import joined
 
 
 def token() -> Array:

@@ -19,7 +19,7 @@ from hlo_dialect.interpreters.arguments import describe_parameter
 from hlo_dialect.limits import MAX_RANK
 from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.values import BarrierOp
-from hlo_dialect.shapes import Shape, shape_of
+from hlo_dialect.values.shapes import Shape, shape_of
 
 # With elements of 16 bytes, the widest, the size in bytes still fits 63 bits.
 _MOST_BESIDE_A_ZERO = (1 << 59) - 1

@@ -5,11 +5,11 @@ from __future__ import annotations
 from xdsl.irdl import operand_def, var_operand_def
 
 from hlo_dialect.attributes import CalleeAttr
-from hlo_dialect.element_types import U32
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import HloOp, given, hlo_op, prop
 from hlo_dialect.ops.checks import check_parameters
-from hlo_dialect.shapes import Shape
+from hlo_dialect.values.element_types import U32
+from hlo_dialect.values.shapes import Shape
 
 # Marks the function that the reader makes for the `negate-start` spelling of an async op.
 WRAPPER_MARK = "hlo.async_wrapper"

@@ -43,11 +43,11 @@ from hlo_dialect.computations import (
     ops_in,
 )
 from hlo_dialect.errors import HloError, require, suggestion
-from hlo_dialect.metadata import Metadata
 from hlo_dialect.ops import assembly
 from hlo_dialect.ops.checks import check_attributes, check_order, describe
-from hlo_dialect.shapes import TOKEN_SHAPE, Shape, shape_of
-from hlo_dialect.sharding import Sharding
+from hlo_dialect.values.metadata import Metadata
+from hlo_dialect.values.shapes import TOKEN_SHAPE, Shape, shape_of
+from hlo_dialect.values.sharding import Sharding
 from hlo_dialect.wide_operands import WIDE, WideOperands
 
 T = TypeVar("T", bound=Hashable)

@@ -8,7 +8,7 @@ from hlo_dialect.attributes import FloatAttr, IntAttr
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import PureOp, hlo_op, prop
 from hlo_dialect.ops.checks import check_dimensions
-from hlo_dialect.shapes import Shape
+from hlo_dialect.values.shapes import Shape
 
 
 class BatchNormOp(PureOp):

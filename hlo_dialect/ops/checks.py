@@ -8,12 +8,12 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from hlo_dialect.attributes import COMMON_ATTRIBUTES
 from hlo_dialect.computations import attributes_of, get_attribute, name_of, ops_in, signature
-from hlo_dialect.element_types import ElementType
 from hlo_dialect.errors import HloError, require
-from hlo_dialect.geometry import WindowDim
-from hlo_dialect.layouts import check_layout
-from hlo_dialect.shapes import UNBOUNDED, Bounded, Shape, dynamic_like, same_dims, shape_of
-from hlo_dialect.syntax import joined
+from hlo_dialect.values.element_types import ElementType
+from hlo_dialect.values.geometry import WindowDim
+from hlo_dialect.values.layouts import check_layout
+from hlo_dialect.values.shapes import UNBOUNDED, Bounded, Shape, dynamic_like, same_dims, shape_of
+from hlo_dialect.values.syntax import joined
 
 
 def describe(op: Operation) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from xdsl.irdl import region_def, var_operand_def
 
 from hlo_dialect.attributes import BoolAttr, DimsAttr, IntAttr, PairsAttr, ReplicaGroupsAttr
-from hlo_dialect.element_types import S32, U32
 from hlo_dialect.errors import require
 from hlo_dialect.ops.asynchronous import DoneOp, StartOp, results_of_start
 from hlo_dialect.ops.base import (
@@ -19,8 +18,9 @@ from hlo_dialect.ops.base import (
     tuple_or_single,
 )
 from hlo_dialect.ops.checks import single_dimension
-from hlo_dialect.replica_groups import ReplicaGroups
-from hlo_dialect.shapes import UNBOUNDED, Shape, dynamic_like
+from hlo_dialect.values.element_types import S32, U32
+from hlo_dialect.values.replica_groups import ReplicaGroups
+from hlo_dialect.values.shapes import UNBOUNDED, Shape, dynamic_like
 
 
 @hlo_op

@@ -15,9 +15,7 @@ from hlo_dialect.attributes import (
     VerbatimAttr,
 )
 from hlo_dialect.computations import computation_name, set_computation_name, set_name
-from hlo_dialect.element_types import PRED, S32, Array
 from hlo_dialect.errors import require
-from hlo_dialect.literals import Literal
 from hlo_dialect.ops.base import (
     EffectfulOp,
     HloOp,
@@ -33,7 +31,9 @@ from hlo_dialect.ops.base import (
 from hlo_dialect.ops.checks import check_parameters, check_scalar
 from hlo_dialect.ops.elementwise import CompareOp
 from hlo_dialect.ops.values import ConstantOp, GetTupleElementOp, TupleOp
-from hlo_dialect.shapes import Shape
+from hlo_dialect.values.element_types import PRED, S32, Array
+from hlo_dialect.values.literals import Literal
+from hlo_dialect.values.shapes import Shape
 
 # Custom calls that only tell the partitioner something: GSPMD's, then Shardy's.
 SHARDING_MARKERS = frozenset(

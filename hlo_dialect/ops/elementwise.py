@@ -8,11 +8,11 @@ from xdsl.irdl import operand_def, traits_def
 from xdsl.traits import Commutative
 
 from hlo_dialect.attributes import IntAttr, KeywordAttr
-from hlo_dialect.element_types import C64, C128, F32, F64, PRED, ElementType
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.ops.base import PureOp, given_array, hlo_op, optional_prop, prop
 from hlo_dialect.ops.checks import common_dims, widest_element
-from hlo_dialect.shapes import Shape
+from hlo_dialect.values.element_types import C64, C128, F32, F64, PRED, ElementType
+from hlo_dialect.values.shapes import Shape
 
 FLOATS = ("float",)
 INEXACT = ("float", "complex")

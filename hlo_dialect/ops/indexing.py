@@ -19,7 +19,7 @@ from hlo_dialect.ops.checks import (
     same_element,
     sliced_dim,
 )
-from hlo_dialect.shapes import UNBOUNDED, Shape, same_dims
+from hlo_dialect.values.shapes import UNBOUNDED, Shape, same_dims
 
 
 def _check_start_indices(indices: Sequence[Shape], operand: Shape) -> None:

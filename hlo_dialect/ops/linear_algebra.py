@@ -15,9 +15,6 @@ from hlo_dialect.attributes import (
     VerbatimAttr,
     WindowAttr,
 )
-from hlo_dialect.dot_algorithms import ALGORITHMS, Roundings
-from hlo_dialect.dot_storage import Storage, read_storage
-from hlo_dialect.element_types import C64, C128, F32, F64, ElementType
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import PureOp, hlo_op, optional_prop, prop
 from hlo_dialect.ops.checks import (
@@ -27,7 +24,10 @@ from hlo_dialect.ops.checks import (
     widest_element,
     windowed_dims,
 )
-from hlo_dialect.shapes import UNBOUNDED, Shape, dynamic_like, same_dims
+from hlo_dialect.values.dot_algorithms import ALGORITHMS, Roundings
+from hlo_dialect.values.dot_storage import Storage, read_storage
+from hlo_dialect.values.element_types import C64, C128, F32, F64, ElementType
+from hlo_dialect.values.shapes import UNBOUNDED, Shape, dynamic_like, same_dims
 
 
 def _product_element(lhs: Shape, rhs: Shape, declared: Shape | None) -> ElementType:

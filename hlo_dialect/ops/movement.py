@@ -7,7 +7,6 @@ from xdsl.irdl import operand_def, var_operand_def
 
 from hlo_dialect.attributes import DimsAttr, IntAttr, KeywordAttr, PaddingAttr, SliceAttr
 from hlo_dialect.computations import users
-from hlo_dialect.element_types import S32
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import PureOp, given, given_array, hlo_op, optional_prop, prop
 from hlo_dialect.ops.checks import (
@@ -18,7 +17,8 @@ from hlo_dialect.ops.checks import (
     sliced_dim,
     widest_element,
 )
-from hlo_dialect.shapes import UNBOUNDED, Bounded, Shape, dynamic_like, same_dims
+from hlo_dialect.values.element_types import S32
+from hlo_dialect.values.shapes import UNBOUNDED, Bounded, Shape, dynamic_like, same_dims
 
 
 @hlo_op

@@ -8,7 +8,7 @@ from hlo_dialect.attributes import IntAttr, KeywordAttr
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import EffectfulOp, PureOp, given, given_array, hlo_op, prop
 from hlo_dialect.ops.checks import check_scalar
-from hlo_dialect.shapes import Shape
+from hlo_dialect.values.shapes import Shape
 
 
 @hlo_op

@@ -7,9 +7,7 @@ from xdsl.irdl import operand_def, region_def, var_operand_def
 
 from hlo_dialect.attributes import BoolAttr, DimsAttr, IntAttr, WindowAttr
 from hlo_dialect.computations import signature
-from hlo_dialect.element_types import PRED, S32
 from hlo_dialect.errors import require
-from hlo_dialect.geometry import WindowDim
 from hlo_dialect.ops.base import PureOp, RegionOp, hlo_op, optional_prop, prop, tuple_or_single
 from hlo_dialect.ops.checks import (
     check_dimensions,
@@ -22,7 +20,9 @@ from hlo_dialect.ops.checks import (
     sliced_dim,
     windowed_dims,
 )
-from hlo_dialect.shapes import UNBOUNDED, Shape, same_dims
+from hlo_dialect.values.element_types import PRED, S32
+from hlo_dialect.values.geometry import WindowDim
+from hlo_dialect.values.shapes import UNBOUNDED, Shape, same_dims
 
 
 class ReducingOp(RegionOp):

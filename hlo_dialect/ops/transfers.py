@@ -5,11 +5,11 @@ from __future__ import annotations
 from xdsl.irdl import operand_def, var_operand_def
 
 from hlo_dialect.attributes import BoolAttr, IntAttr
-from hlo_dialect.element_types import TOKEN, U32
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import EffectfulOp, HloOp, given, hlo_op, optional_prop, prop
 from hlo_dialect.ops.values import BarrierOp
-from hlo_dialect.shapes import TOKEN_SHAPE, Shape
+from hlo_dialect.values.element_types import TOKEN, U32
+from hlo_dialect.values.shapes import TOKEN_SHAPE, Shape
 
 
 def _check_token(shape: Shape) -> None:

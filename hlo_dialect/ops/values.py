@@ -14,10 +14,10 @@ from xdsl.traits import ConstantLike
 from hlo_dialect.attributes import IntAttr, LiteralAttr
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.limits import MAX_SPLAT_BYTES
-from hlo_dialect.literals import Literal
 from hlo_dialect.ops.base import HloOp, PureOp, given_array, hlo_op, prop
 from hlo_dialect.ops.checks import check_dimensions
-from hlo_dialect.shapes import Shape, shape_of_type
+from hlo_dialect.values.literals import Literal
+from hlo_dialect.values.shapes import Shape, shape_of_type
 
 
 @hlo_op

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from hlo_dialect.errors import HloError, HloWarning, clipped, printable
 from hlo_dialect.limits import MAX_TEXT_BYTES
-from hlo_dialect.syntax import ASSIGNMENT, INSTRUCTION_AHEAD, NAME, SHAPE_AND_OPCODE, STRING
 from hlo_dialect.text.source import blank, is_mlir, without_comments
+from hlo_dialect.values.syntax import ASSIGNMENT, INSTRUCTION_AHEAD, NAME, SHAPE_AND_OPCODE, STRING
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*$", re.MULTILINE)
 _HEADING = re.compile(

@@ -6,10 +6,10 @@ from hlo_dialect import ops
 from hlo_dialect.attributes import LayoutAttr
 from hlo_dialect.computations import signature
 from hlo_dialect.errors import HloError
-from hlo_dialect.layouts import Layout, Layouts, element_layouts, tuple_layouts
 from hlo_dialect.ops.transfers import TransferOp
-from hlo_dialect.shapes import Shape, shape_of
 from hlo_dialect.text.linker import Computation, Linker
+from hlo_dialect.values.layouts import Layout, Layouts, element_layouts, tuple_layouts
+from hlo_dialect.values.shapes import Shape, shape_of
 
 # For these XLA derives the shape whatever the text says, so old texts say all kinds of things.
 SHAPE_IS_IGNORED = (TransferOp, ops.AfterAllOp, ops.AddDependencyOp)

@@ -24,10 +24,10 @@ from hlo_dialect.errors import HloError, HloWarning, suggestion
 from hlo_dialect.limits import MAX_NESTING, MAX_OPS
 from hlo_dialect.ops.base import REQUIRED, blame
 from hlo_dialect.ops.control_flow import MISSING_COMPUTATION
-from hlo_dialect.shapes import Shape
+from hlo_dialect.spelling import SHARED_MARK
 from hlo_dialect.structure import append, assemble, clone_region
-from hlo_dialect.syntax import quote
-from hlo_dialect.text.spelling import SHARED_MARK
+from hlo_dialect.values.shapes import Shape
+from hlo_dialect.values.syntax import quote
 
 # Each compares a missing name with all others, and a paste may lack thousands.
 _MOST_SUGGESTIONS = 3

@@ -1,10 +1,10 @@
 """What a computation must take and give, for text that calls it but leaves it out."""
 
 from hlo_dialect import ops
-from hlo_dialect.element_types import PRED
 from hlo_dialect.ops.asynchronous import results_of_start
 from hlo_dialect.ops.base import tuple_or_single
-from hlo_dialect.shapes import Shape
+from hlo_dialect.values.element_types import PRED
+from hlo_dialect.values.shapes import Shape
 
 
 def signature_of_callee(

@@ -25,27 +25,27 @@ from hlo_dialect.attributes import (
 )
 from hlo_dialect.computations import set_name
 from hlo_dialect.errors import HloError, HloWarning, clipped, printable, suggestion
-from hlo_dialect.layouts import Layouts, read_array_shape
 from hlo_dialect.limits import MAX_NESTING
-from hlo_dialect.literals import Literal
 from hlo_dialect.ops.asynchronous import WRAPPER_MARK, results_of_start
 from hlo_dialect.ops.base import OPS_BY_OPCODE, REQUIRED
-from hlo_dialect.shapes import TOKEN_SHAPE, Shape, shape_of
-from hlo_dialect.structure import append, assemble
-from hlo_dialect.syntax import ASSIGNMENT, NAME, SHAPE_AND_OPCODE, STRING, group_end
-from hlo_dialect.text import old_spellings
-from hlo_dialect.text.implied_shapes import SHAPE_IS_IGNORED, complete_shape
-from hlo_dialect.text.linker import Computation, Linker
-from hlo_dialect.text.missing_callees import signature_of_callee
-from hlo_dialect.text.scanner import Scanner
-from hlo_dialect.text.source import without_comments
-from hlo_dialect.text.spelling import (
+from hlo_dialect.spelling import (
     ASYNC_OP_ATTRIBUTES,
     MODULE_PREFIX,
     OURS_ALONE,
     REGION_POSITIONS,
     STACK_FRAMES,
 )
+from hlo_dialect.structure import append, assemble
+from hlo_dialect.text import old_spellings
+from hlo_dialect.text.implied_shapes import SHAPE_IS_IGNORED, complete_shape
+from hlo_dialect.text.linker import Computation, Linker
+from hlo_dialect.text.missing_callees import signature_of_callee
+from hlo_dialect.text.scanner import Scanner
+from hlo_dialect.text.source import without_comments
+from hlo_dialect.values.layouts import Layouts, read_array_shape
+from hlo_dialect.values.literals import Literal
+from hlo_dialect.values.shapes import TOKEN_SHAPE, Shape, shape_of
+from hlo_dialect.values.syntax import ASSIGNMENT, NAME, SHAPE_AND_OPCODE, STRING, group_end
 
 _HEADER = re.compile(r"\s*+HloModule\b")
 _ENTRY = re.compile(r"\s*+ENTRY\b(?![.-])")

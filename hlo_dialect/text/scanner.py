@@ -6,9 +6,9 @@ import re
 from typing import NoReturn
 
 from hlo_dialect.errors import HloError, clipped
-from hlo_dialect.layouts import Layouts, scan_shape
-from hlo_dialect.shapes import Shape
-from hlo_dialect.syntax import INSTRUCTION_AHEAD, NAME, value_end
+from hlo_dialect.values.layouts import Layouts, scan_shape
+from hlo_dialect.values.shapes import Shape
+from hlo_dialect.values.syntax import INSTRUCTION_AHEAD, NAME, value_end
 
 _SPACE = re.compile(r"\s*+")
 _NAME = re.compile(rf"\s*+%?({NAME})")

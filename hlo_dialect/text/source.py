@@ -2,7 +2,7 @@
 
 import re
 
-from hlo_dialect.syntax import STRING
+from hlo_dialect.values.syntax import STRING
 
 _COMMENT = re.compile(rf"{STRING}|//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(\*/)?")
 _MLIR = re.compile(

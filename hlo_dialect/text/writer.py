@@ -13,9 +13,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.call_graph import callee_graph, callees_first
 from hlo_dialect.attributes import CalleeAttr, CalleesAttr, HloAttr, LayoutAttr, VerbatimAttr
-from hlo_dialect.backend_config import with_trip_count
-from hlo_dialect.call_graph import callee_graph, callees_first
 from hlo_dialect.computations import (
     attributes_of,
     computation_name,
@@ -30,21 +29,22 @@ from hlo_dialect.computations import (
     ops_in,
     terminator,
 )
-from hlo_dialect.element_types import ARRAY_TYPES, PRED
 from hlo_dialect.errors import HloError, require_module
-from hlo_dialect.layouts import scan_shape, spell_shape
 from hlo_dialect.ops.asynchronous import WRAPPER_MARK
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.ops.movement import is_part_of_bitcast
-from hlo_dialect.shapes import Shape, shape_of
-from hlo_dialect.structure import collector_paused
-from hlo_dialect.text.spelling import (
+from hlo_dialect.spelling import (
     ENTRY_LAYOUT,
     MODULE_PREFIX,
     OURS_ALONE,
     SHARED_MARK,
     STACK_FRAMES,
 )
+from hlo_dialect.structure import collector_paused
+from hlo_dialect.values.backend_config import with_trip_count
+from hlo_dialect.values.element_types import ARRAY_TYPES, PRED
+from hlo_dialect.values.layouts import scan_shape, spell_shape
+from hlo_dialect.values.shapes import Shape, shape_of
 
 _NOT_SPELLED = frozenset({"layout", "control_id", "control_predecessors"})
 _SPECIALLY_SPELLED = {"constant", "async-start", "async-update", "async-done", *OURS_ALONE}

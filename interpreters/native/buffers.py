@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from hlo_dialect.element_types import Array
 from hlo_dialect.ops import HloOp
+from hlo_dialect.values.element_types import Array
 
 
 class Home(Enum):

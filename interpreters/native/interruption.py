@@ -8,8 +8,8 @@ is set, and long kernels, which look at it as they go, return at once.
 import threading
 from collections.abc import Callable
 
-from hlo_dialect.interpreters.native.assembler import Value
 from hlo_dialect.interpreters.native.buffers import Buffer, Home
+from hlo_dialect.interpreters.native.llvm.assembler import Value
 
 # The cost from which a kernel is long: about a fifth of a second.
 LONG_KERNEL = 400_000_000

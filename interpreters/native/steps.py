@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hlo_dialect.interpreters.native.assembler import Function, Value
 from hlo_dialect.interpreters.native.buffers import Buffer
+from hlo_dialect.interpreters.native.llvm.assembler import Function, Value
 from hlo_dialect.ops import HloOp
 
 

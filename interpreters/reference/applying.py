@@ -10,14 +10,14 @@ from xdsl.interpreter import Interpreter
 from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.reducers import is_elementwise, passes_scalar_through, reinterprets_scalar
 from hlo_dialect.computations import root
-from hlo_dialect.element_types import PRED, Array
 from hlo_dialect.interpreters.arguments import leaves
 from hlo_dialect.interpreters.reference.numerics import convert
 from hlo_dialect.interpreters.reference.semantics import call, conformed
 from hlo_dialect.ops.base import instructions
-from hlo_dialect.reducers import is_elementwise, passes_scalar_through, reinterprets_scalar
-from hlo_dialect.shapes import shape_of
+from hlo_dialect.values.element_types import PRED, Array
+from hlo_dialect.values.shapes import shape_of
 
 
 class Applied:

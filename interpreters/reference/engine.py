@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ from hlo_dialect.computations import entry, nested_ops
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import checked_arguments, owned
 from hlo_dialect.interpreters.budget import Steps, check_arrays_fit, check_memory, peak_memory
+from hlo_dialect.interpreters.reference import families
 from hlo_dialect.interpreters.reference.live_arrays import with_bindings
 from hlo_dialect.interpreters.reference.semantics import (
     IMPLEMENTATIONS,
@@ -37,20 +39,9 @@ from hlo_dialect.interpreters.reference.semantics import (
 from hlo_dialect.interpreters.unknown_attributes import warn_of_module
 
 # Importing a family registers the semantics of its ops.
-for _family in (
-    "elementwise",
-    "movement",
-    "indexing",
-    "reductions",
-    "sorting",
-    "linear_algebra",
-    "batch_norm",
-    "random",
-    "control_flow",
-    "collectives",
-    "custom_calls",
-):
-    importlib.import_module(f"{__package__}.{_family}")
+for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
+    importlib.import_module(_family.name)
+importlib.import_module(f"{__package__}.custom_calls.registry")
 
 # xDSL's own functions for other dialects. They are slow to import, so only a mixed module does.
 _OTHER_DIALECTS = {

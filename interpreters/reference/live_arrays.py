@@ -15,12 +15,12 @@ import numpy as np
 from xdsl.ir import Block
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.dynamic_dims import UNCLEAR_RESHAPE, Fault, agreed_sizes, reshape_parts
 from hlo_dialect.bindings import bindings_of
-from hlo_dialect.dynamic_dims import UNCLEAR_RESHAPE, Fault, agreed_sizes, reshape_parts
-from hlo_dialect.element_types import Array
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import describe_parameter
-from hlo_dialect.shapes import UNBOUNDED, Bounded, Shape, shape_of
+from hlo_dialect.values.element_types import Array
+from hlo_dialect.values.shapes import UNBOUNDED, Bounded, Shape, shape_of
 
 
 def resized(x: Array, dims: Sequence[int]) -> Array:

@@ -10,8 +10,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from hlo_dialect.element_types import F64, Array, ElementType
 from hlo_dialect.interpreters.reference.numerics import convert, widest
+from hlo_dialect.values.element_types import F64, Array, ElementType
 
 # Multiplying by it splits an f64 into halves whose products are exact.
 _SPLITTER = 2.0**27 + 1

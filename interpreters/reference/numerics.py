@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_dialect.element_types import PRED, Array, ElementType, element_type_of_dtype
+from hlo_dialect.values.element_types import PRED, Array, ElementType, element_type_of_dtype
 
 # An f64 holds every integer below this, and of one with 64 bits all but these.
 EXACT_IN_A_DOUBLE = 1 << 53

@@ -12,15 +12,15 @@ import numpy as np
 from xdsl.interpreter import Interpreter, InterpreterFunctions, OpImpl, PythonValues, impl
 from xdsl.ir import Block
 
-from hlo_dialect.dynamic_dims import ties_dimensions
+from hlo_dialect.analysis.dynamic_dims import ties_dimensions
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.budget import Steps
 from hlo_dialect.interpreters.reference.live_arrays import fitted
 from hlo_dialect.interpreters.reference.numerics import convert
 from hlo_dialect.interpreters.unknown_attributes import warn_of_op
-from hlo_dialect.literals import Value
 from hlo_dialect.ops import HloOp
-from hlo_dialect.shapes import Shape
+from hlo_dialect.values.literals import Value
+from hlo_dialect.values.shapes import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
 

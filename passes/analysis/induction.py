@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hlo_dialect import ops
-from hlo_dialect.element_types import ElementType
 from hlo_dialect.passes.analysis.loop_values import Comparison, Linear, LoopValues, wrapped
 from hlo_dialect.passes.analysis.tracing import Callers, Place
-from hlo_dialect.shapes import Path
+from hlo_dialect.values.element_types import ElementType
+from hlo_dialect.values.shapes import Path
 
 # How far a loop with no closed form is followed, trip by trip.
 MOST_STEPPED_TRIPS = 128

@@ -14,8 +14,8 @@ from hlo_dialect import ops
 from hlo_dialect.builder import Builder
 from hlo_dialect.computations import enclosing_module, has_control_edges
 from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
-from hlo_dialect.literals import Literal
 from hlo_dialect.ops.base import understood_op
+from hlo_dialect.values.literals import Literal
 
 # The text of an empty constant has a pair of braces for each row.
 _MOST_EMPTY_ROWS = 64

@@ -14,14 +14,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.index_maps import VIEWS
 from hlo_dialect.computations import root
-from hlo_dialect.element_types import F32, F64, Array, ElementType
 from hlo_dialect.errors import HloError
-from hlo_dialect.index_maps import VIEWS
 from hlo_dialect.ops.base import understood_op
 from hlo_dialect.ops.elementwise import MIRRORED, OPPOSITE
 from hlo_dialect.passes.analysis.tracing import Callers, Place, Tracer
-from hlo_dialect.shapes import Path
+from hlo_dialect.values.element_types import F32, F64, Array, ElementType
+from hlo_dialect.values.shapes import Path
 
 _MOST_STEPS = 100_000
 _LARGEST_ARRAY = 256

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.backend_config import read_json
+from hlo_dialect.analysis.kernel_kinds import product_sizes
 from hlo_dialect.computations import get_attribute, root, users
-from hlo_dialect.kernel_kinds import product_sizes
 from hlo_dialect.ops.asynchronous import DoneOp
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.ops.values import BarrierOp
-from hlo_dialect.shapes import Shape, shape_of
+from hlo_dialect.values.backend_config import read_json
+from hlo_dialect.values.shapes import Shape, shape_of
 
 # They name memory that is there already, or leave the work to the computations that they call.
 _MOVES_NOTHING = (

@@ -10,12 +10,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.dynamic_dims import RESIZING, has_dynamic_type
 from hlo_dialect.bindings import bindings_of
 from hlo_dialect.computations import entry, nested_blocks
-from hlo_dialect.dynamic_dims import RESIZING, has_dynamic_type
 from hlo_dialect.ops.base import instructions
 from hlo_dialect.ops.control_flow import CONTROL_FLOW
-from hlo_dialect.shapes import shape_of
+from hlo_dialect.values.shapes import shape_of
 
 _CALLING = (ops.AsyncStartOp, *CONTROL_FLOW)
 

@@ -8,11 +8,11 @@ from xdsl.ir import Block, SSAValue
 
 from hlo_dialect.builder import Builder
 from hlo_dialect.computations import has_control_edges, layouts_of, root
-from hlo_dialect.layouts import Layouts
 from hlo_dialect.ops import HloOp
 from hlo_dialect.ops.base import instructions
 from hlo_dialect.passes.editing.rewriting import Rewrite, loses_sharding
 from hlo_dialect.structure import ValueMap, clone_op
+from hlo_dialect.values.layouts import Layouts
 
 
 def can_inline(block: Block) -> bool:

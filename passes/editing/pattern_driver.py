@@ -15,10 +15,10 @@ from xdsl.pattern_rewriter import (
 )
 from xdsl.rewriter import InsertPoint
 
+from hlo_dialect.analysis.dynamic_dims import is_dynamic
 from hlo_dialect.computations import (
     nested_ops,
 )
-from hlo_dialect.dynamic_dims import is_dynamic
 from hlo_dialect.matchers import producer_of
 from hlo_dialect.passes.analysis.static_ops import surely_static_ops
 from hlo_dialect.passes.editing.rewriting import Rule

@@ -27,12 +27,12 @@ from hlo_dialect.computations import (
     update_signature,
 )
 from hlo_dialect.errors import require
-from hlo_dialect.layouts import Layout
 from hlo_dialect.matchers import Matcher, OpMatcher, Producer, instruction
 from hlo_dialect.ops.asynchronous import WRAPPER_MARK, DoneOp
 from hlo_dialect.ops.base import defining_op, has_side_effects
-from hlo_dialect.shapes import shape_of
-from hlo_dialect.sharding import Sharding
+from hlo_dialect.values.layouts import Layout
+from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.values.sharding import Sharding
 
 RuleFunction: TypeAlias = Callable[..., SSAValue | None]
 

@@ -22,15 +22,15 @@ from hlo_dialect.computations import (
     set_root,
     terminator,
 )
-from hlo_dialect.layouts import Layouts, element_layouts, tuple_layouts
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.ops.values import is_element_read
 from hlo_dialect.passes.editing.rewriting import (
     erase_if_dead,
     loses_nothing,
 )
-from hlo_dialect.shapes import Path, Shape, shape_of
-from hlo_dialect.sharding import Sharding
+from hlo_dialect.values.layouts import Layouts, element_layouts, tuple_layouts
+from hlo_dialect.values.shapes import Path, Shape, shape_of
+from hlo_dialect.values.sharding import Sharding
 
 # What is known of one element of a tuple.
 Part: TypeAlias = tuple[Shape, Layouts, Sharding | None]

@@ -1,6 +1,5 @@
 import os
 import re
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -8,7 +7,6 @@ from hypothesis import HealthCheck, settings
 
 # JAX is only a peer here, and need not look for accelerators.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 
 # Seeded, so that a run can be repeated. HYPOTHESIS_PROFILE=long searches further, unseeded.
 COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

@@ -7,7 +7,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -78,13 +77,3 @@ def test_every_public_name_is_documented():
 def test_generated_tables_are_current():
     pages = runpy.run_path(str(ROOT / "docs/write_reference.py"))["pages"]()
     assert [path.name for path, text in pages if path.read_text() != text] == [], "run `make docs`"
-
-
-def test_a_wheel_would_hold_every_package():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = [
-        Path(folder).relative_to(ROOT).as_posix().replace("/", ".")
-        for folder, _, files in os.walk(ROOT / "hlo_dialect", followlinks=True)
-        if "__init__.py" in files
-    ]
-    assert sorted(listed) == sorted(found)

@@ -7,8 +7,8 @@ from pathlib import Path
 import hlo_dialect as hlo
 from hlo_dialect.passes.built_in import BUILT_IN
 from hlo_dialect.passes.registry import find_pass
-from hlo_dialect.tools import opt, reduce, run
-from hlo_dialect.tools.stages import STAGES
+from hlo_dialect.tools.commands import opt, reduce, run
+from hlo_dialect.tools.io.stages import STAGES
 
 HERE = Path(__file__).parent
 
@@ -35,5 +35,6 @@ def test_nothing_public_is_gone():
 
 
 def test_every_pass_has_a_lit_test():
-    tested = {path.stem for path in (HERE.parent / "filecheck/passes").iterdir()}
-    assert {home.partition(".")[0] for home in BUILT_IN.values()} - tested == set()
+    tests = (HERE.parent / "filecheck/passes").glob("*/*")
+    tested = {f"{path.parent.name}.{path.stem}" for path in tests}
+    assert {home.rpartition(".")[0] for home in BUILT_IN.values()} - tested == set()

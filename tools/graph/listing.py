@@ -12,20 +12,20 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.traits import IsTerminator
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.call_graph import names_called_by
+from hlo_dialect.analysis.reducers import simple_reducer
+from hlo_dialect.analysis.source_locations import source_stack
 from hlo_dialect.attributes import HloAttr, VerbatimAttr
-from hlo_dialect.backend_config import read_json
-from hlo_dialect.call_graph import names_called_by
 from hlo_dialect.computations import attributes_of, entry_function, get_attribute, ops_in
 from hlo_dialect.errors import HloError, require, require_module
-from hlo_dialect.literals import Literal
-from hlo_dialect.reducers import simple_reducer
-from hlo_dialect.shapes import shape_of
-from hlo_dialect.source_locations import source_stack
 from hlo_dialect.structure import PROVENANCE, collector_paused
-from hlo_dialect.syntax import STRING, read_fields, unquote
 from hlo_dialect.text.writer import Writer, attribute_text, instruction_names
 from hlo_dialect.tools.graph.colors import Family, family_of
 from hlo_dialect.tools.graph.model import Call, Computation, Instruction, Listing
+from hlo_dialect.values.backend_config import read_json
+from hlo_dialect.values.literals import Literal
+from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.values.syntax import STRING, read_fields, unquote
 
 # A constant is written into its users if its value takes no more characters than this.
 _LONGEST_INLINED = 32

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from hlo_dialect.analysis.source_locations import SourceLocation
 from hlo_dialect.errors import HloError, HloWarning, clipped, suggestion
-from hlo_dialect.source_locations import SourceLocation
 from hlo_dialect.tools.graph.colors import Family
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from hlo_dialect.errors import require
-from hlo_dialect.tools.stages import STAGES, Stage
+from hlo_dialect.tools.io.stages import STAGES, Stage
 
 Renderer = Callable[[str], str | bytes]
 RendererT = TypeVar("RendererT", bound=Renderer)

@@ -1,0 +1,49 @@
+# The public names. `__init__.py` reads this file, and so do type checkers.
+from . import matchers as matchers
+from . import ops as ops
+from .bindings import bind_dynamic_size as bind_dynamic_size
+from .builder import Builder as Builder
+from .builder import build_computation as build_computation
+from .builder import build_function as build_function
+from .builder import build_module as build_module
+from .computations import entry as entry
+from .computations import get_attribute as get_attribute
+from .computations import root as root
+from .computations import set_attribute as set_attribute
+from .dialect import HLO as HLO
+from .errors import HloError as HloError
+from .errors import HloWarning as HloWarning
+from .interpreters.reference import evaluate as evaluate
+from .interpreters.reference import register_functions as register_functions
+from .interpreters.reference.custom_calls.registry import (
+    register_custom_call as register_custom_call,
+)
+from .passes.base import HloPass as HloPass
+from .passes.base import PatternPass as PatternPass
+from .passes.dynamic.sizes import DynamicDimensions as DynamicDimensions
+from .passes.dynamic.sizes import infer_dynamic_dimensions as infer_dynamic_dimensions
+from .passes.dynamic.sizes import register_custom_call_sizes as register_custom_call_sizes
+from .passes.editing.rewriting import Rewrite as Rewrite
+from .passes.editing.rewriting import rule as rule
+from .passes.fusion.fusing import fuse as fuse
+from .passes.loops.while_to_for import can_transform_while_to_for as can_transform_while_to_for
+from .passes.registry import register_pass as register_pass
+from .passes.registry import run_passes as run_passes
+from .text import to_hlo_text as to_hlo_text
+from .text import to_mlir as to_mlir
+from .tools.checking.pass_checking import Miscompile as Miscompile
+from .tools.checking.pass_checking import check_passes as check_passes
+from .tools.engines.compiler import compile as compile
+from .tools.graph.drawing import draw as draw
+from .tools.graph.drawing import to_dot as to_dot
+from .tools.graph.renderers import register_renderer as register_renderer
+from .tools.io.formats import parse as parse
+from .tools.xla.jax_bridge import from_jax as from_jax
+from .tools.xla.jax_bridge import to_stablehlo as to_stablehlo
+from .tools.xla.jit_hook import passes_in_jit as passes_in_jit
+from .values.layouts import Layout as Layout
+from .values.layouts import parse_shape as parse_shape
+from .values.shapes import Shape as Shape
+from .values.shapes import shape_of as shape_of
+from .values.sharding import Sharding as Sharding
+from .verifier import verify as verify

@@ -1,0 +1,1 @@
+"""What can be told about ops without running or changing them. Passes and engines share it."""

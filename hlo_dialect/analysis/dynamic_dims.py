@@ -1,0 +1,255 @@
+"""What ops make of dynamic dimensions, where the reference engine and the passes must agree."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.bindings import bindings_of
+from hlo_dialect.computations import nested_ops
+from hlo_dialect.errors import HloError, require
+from hlo_dialect.values.element_types import S32
+from hlo_dialect.values.geometry import WindowDim
+from hlo_dialect.values.shapes import Bounded, Shape, shape_of
+
+T = TypeVar("T")
+# For each operand, a label for some of its dimensions, as in an einsum.
+Labels: TypeAlias = Sequence[Mapping[int, Hashable]]
+
+# XLA's custom calls from a dynamic array to (the array at its bounds, each size...), and back.
+PAD_TO_STATIC, SLICE_TO_DYNAMIC = "PadToStatic", "SliceToDynamic"
+# These make a dimension dynamic, whatever their operands and their declared shapes are.
+RESIZING = (ops.SetDimensionSizeOp, ops.DynamicReshapeOp)
+
+
+def has_dynamic_type(value: SSAValue) -> bool:
+    try:
+        return not shape_of(value).is_static
+    except HloError:  # Another dialect's type.
+        return False
+
+
+def is_dynamic(module: ModuleOp) -> bool:
+    """Whether any dimension may have less than its declared size."""
+    for op in nested_ops(module):
+        if isinstance(op, ops.HloOp) and (isinstance(op, RESIZING) or not op.shape.is_static):
+            return True
+        for block in (block for region in op.regions for block in region.blocks):
+            if any(map(has_dynamic_type, block.args)):
+                return True
+            if isinstance(op, FuncOp) and bindings_of(block):
+                return True
+    return False
+
+
+def check_boundary_call(op: ops.CustomCallOp) -> None:
+    sides = [op.operand_shapes, list(op.shape.elements or [op.shape])]
+    dynamic, padded = sides if op.custom_call_target == PAD_TO_STATIC else sides[::-1]
+    require(
+        len(dynamic) == 1
+        and dynamic[0].is_array
+        and Shape.tuple_of(padded).matches(
+            Shape.tuple_of(dynamic + [Shape(S32)] * dynamic[0].rank)
+        ),
+        "{} goes between an array, and the same array with an s32[] for each dimension",
+        op.custom_call_target,
+    )
+
+
+def _by_position(dims: Iterable[int]) -> dict[int, Hashable]:
+    return {d: position for position, d in enumerate(dims)}
+
+
+def _all_alike(op: ops.HloOp) -> Labels:
+    return [_by_position(range(shape.rank)) for shape in op.operand_shapes]
+
+
+def _concatenate(op: ops.ConcatenateOp) -> Labels:
+    return [{d: d for d in range(op.shape.rank) if d not in op.dimensions}] * len(op.args)
+
+
+def _dot(op: ops.DotLikeOp) -> Labels:
+    return [
+        _by_position(op.lhs_batch_dims + op.lhs_contracting_dims),
+        _by_position(op.rhs_batch_dims + op.rhs_contracting_dims),
+    ]
+
+
+def _convolution(op: ops.ConvolutionOp) -> Labels:
+    pair = [{op.dim_labels.input.index("f"): 0}, {op.dim_labels.kernel.index("i"): 0}]
+    return pair if op.feature_group_count == 1 else []
+
+
+def _gather(op: ops.GatherOp) -> Labels:
+    return [_by_position(op.operand_batching_dims), _by_position(op.start_indices_batching_dims)]
+
+
+def _scatter(op: ops.ScatterOp) -> Labels:
+    space, count = op.space, len(op.inputs)
+    target, indices, update = op.operand_shapes[count - 1 : count + 2]
+    batching = dict(zip(space.indices_batching_dims, space.operand_batching_dims, strict=True))
+    batch = {d: batching.get(d, ("batch", d)) for d in space.indices_batch_dims(indices.rank)}
+    slices = dict(zip(space.slices_batch_dims(update.rank), batch.values(), strict=True))
+    slices |= {d: ("window", d) for d in space.window_dims}
+    return [*[_by_position(range(target.rank))] * count, batch, *[slices] * count]
+
+
+def _select_and_scatter(op: ops.SelectAndScatterOp) -> Labels:
+    return [{d: d for d, dim in enumerate(op.window) if dim == WindowDim()}] * 2
+
+
+def _batch_norm(op: ops.BatchNormOp) -> Labels:
+    return [each if len(each) > 1 else {0: op.feature_index} for each in _all_alike(op)]
+
+
+def _scan(op: ops.ScanOp) -> Labels:
+    return [_by_position(op.dimensions)] * (len(op.args) - op.num_carries)
+
+
+def _triangular_solve(op: ops.TriangularSolveOp) -> Labels:
+    rows = op.shape.rank - 2
+    batch = _by_position(range(rows))
+    return [batch | {rows: "n", rows + 1: "n"}, batch | {rows + (not op.left_side): "n"}]
+
+
+_LABELS: dict[type[ops.HloOp], Callable[[Any], Labels]] = {
+    **dict.fromkeys((ops.ElementwiseOp, ops.ReducingOp, ops.MapOp, ops.SortOp), _all_alike),
+    ops.ConcatenateOp: _concatenate,
+    ops.DotLikeOp: _dot,
+    ops.ConvolutionOp: _convolution,
+    ops.GatherOp: _gather,
+    ops.ScatterOp: _scatter,
+    ops.SelectAndScatterOp: _select_and_scatter,
+    ops.BatchNormOp: _batch_norm,
+    ops.ScanOp: _scan,
+    ops.TriangularSolveOp: _triangular_solve,
+}
+
+
+def _labeller(op_type: type[ops.HloOp]) -> Callable[[Any], Labels] | None:
+    return next((_LABELS[base] for base in op_type.__mro__ if base in _LABELS), None)
+
+
+def ties_dimensions(op_type: type[ops.HloOp]) -> bool:
+    """Whether such an op needs dimensions of different operands to agree."""
+    return _labeller(op_type) is not None and range(1, 2) != op_type.OPERAND_COUNTS
+
+
+def agreed_sizes(
+    op: ops.HloOp, sizes: Sequence[Sequence[T]], agree: Callable[[list[T]], T]
+) -> list[tuple[T, ...]]:
+    """The sizes of each operand, with one size for all dimensions that the op ties together.
+
+    The least of them is the one that counts: that is how a broadcast, which has no size of its
+    own and so stands at its bound, fits the dynamic value that it meets.
+    """
+    labeller = _labeller(type(op))
+    places: defaultdict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+    for operand, labels in enumerate(labeller(op) if labeller else ()):
+        for d, label in labels.items():
+            places[label].append((operand, d))
+    agreed = list(map(list, sizes))
+    for tied in places.values():
+        size = agree([sizes[operand][d] for operand, d in tied])
+        for operand, d in tied:
+            agreed[operand][d] = size
+    return list(map(tuple, agreed))
+
+
+class ReshapePart(NamedTuple):
+    """Dimensions of a reshape's operand, and those of its result that hold the same elements.
+
+    If some are not live, `varying` shrinks and the others stay at their bounds. It is None if
+    the op does not tell which.
+    """
+
+    operand_dims: tuple[int, ...]
+    result_dims: tuple[int, ...]
+    varying: int | None
+
+    def row_length(self, result: Sequence[int]) -> int:
+        """How many elements there are for each index of `varying`."""
+        return math.prod(result[d] for d in self.result_dims if d != self.varying)
+
+
+UNCLEAR_RESHAPE = (
+    "it does not say which dimension of its result is dynamic; "
+    "mark one with <=, or give inferred_dimension"
+)
+
+
+def reshape_parts(
+    operand: Sequence[int], result: Sequence[int], inferred: int | None = None
+) -> list[ReshapePart]:
+    """From the declared dimensions alone. A reshape to a scalar has no part."""
+    marked = [d for d, size in enumerate(result) if isinstance(size, Bounded) or d == inferred]
+
+    def only(dims: Sequence[int]) -> int | None:
+        if inferred in dims:
+            return inferred
+        likely = [d for d in dims if result[d] != 1] or dims
+        return likely[0] if len(likely) == 1 else None
+
+    groups = _equal_products(operand, result)
+    unexplained = [
+        d
+        for before, after in groups
+        if not any(isinstance(operand[d], Bounded) for d in before)
+        for d in after
+        if d in marked
+    ]
+    main = only(marked) if only(marked) is not None else only(unexplained)
+    if main is not None and 0 not in result:
+        # `f32[4,<=4]` of `f32[<=4,4]`: what has no mark of its own goes to the one that is left.
+        others = [g for g in groups if main not in g[1] and set(g[1]) & set(marked)]
+        joint = [g for g in groups if g not in others]
+        groups = [*others, (sum((g[0] for g in joint), ()), sum((g[1] for g in joint), ()))]
+    return [
+        ReshapePart(before, after, only([d for d in after if d in marked or not marked]))
+        for before, after in groups
+    ]
+
+
+def _equal_products(
+    left: Sequence[int], right: Sequence[int]
+) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Cuts both lists into the shortest runs whose products are equal, pair by pair."""
+    if not right:
+        return []
+    cuts = [(0, 0)]
+    i = j = 1
+    while i < len(left) and j < len(right):
+        before, after = math.prod(left[cuts[-1][0] : i]), math.prod(right[cuts[-1][1] : j])
+        if before == after:
+            cuts.append((i, j))
+        i, j = i + (before <= after), j + (after <= before)
+    cuts.append((len(left), len(right)))
+    return [(tuple(range(a, c)), tuple(range(b, d))) for (a, b), (c, d) in pairwise(cuts)]
+
+
+class Fault:
+    """What both engines say of a size that cannot be. `{}` is where the value goes."""
+
+    @staticmethod
+    def outside(bound: int) -> str:
+        return f"the size {{}} is not between 0 and the bound, {int(bound)}"
+
+    @staticmethod
+    def not_static(size: int) -> str:
+        return f"the size {{}} is given to a dimension that is always {int(size)}"
+
+    @staticmethod
+    def ragged(row_length: int) -> str:
+        return f"{{}} live elements do not make whole rows of {row_length}"
+
+    @staticmethod
+    def too_few() -> str:
+        return "its sizes call for {} more elements than are live"

@@ -1,0 +1,87 @@
+"""What can be told about the small computations that reduce, scatter and sort call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.constants import constant_of
+from hlo_dialect.computations import root
+from hlo_dialect.ops.base import instructions, understood_op
+from hlo_dialect.values.element_types import PRED, Array, ElementType
+
+_ASSOCIATIVE = (
+    ops.AddOp,
+    ops.MultiplyOp,
+    ops.MaximumOp,
+    ops.MinimumOp,
+    ops.AndOp,
+    ops.OrOp,
+    ops.XorOp,
+)
+IDEMPOTENT = ("maximum", "minimum", "and", "or")
+_SCALAR_NO_OPS = (ops.ReshapeOp, ops.BroadcastOp, ops.TransposeOp, ops.CopyOp, ops.OptBarrierOp)
+
+
+def simple_reducer(block: Block) -> str | None:
+    """The opcode, if the computation is one associative and commutative op on its parameters."""
+    op = understood_op(root(block))
+    if isinstance(op, _ASSOCIATIVE) and len(block.args) == 2 and set(op.args) == set(block.args):
+        return op.OPCODE
+    return None
+
+
+def identity_of(opcode: str, element: ElementType) -> Array | None:
+    """The scalar that a simple reducer leaves every other one unchanged by, if the type has it."""
+    value: Any
+    if element.is_inexact:
+        value = {"add": -0.0, "multiply": 1, "maximum": -np.inf, "minimum": np.inf}[opcode]
+        if element.bits < 16 or (element.is_complex and opcode != "add"):
+            return None
+    else:
+        low, high = element.integer_range
+        ones = -1 if low else high
+        value = {"multiply": 1, "maximum": low, "minimum": high, "and": ones}.get(opcode, 0)
+    return np.array(bool(value) if element is PRED else value).astype(element.dtype)
+
+
+def passes_scalar_through(op: ops.HloOp) -> bool:
+    """Whether an op on scalars merely gives its operand back."""
+    is_plain_bitcast = isinstance(op, ops.BitcastOp) and op.shape == op.operand_shapes[0]
+    return is_plain_bitcast or isinstance(op, _SCALAR_NO_OPS)
+
+
+def reinterprets_scalar(op: ops.HloOp) -> bool:
+    """Whether an op on scalars is a bitcast between numbers of one width, as in XLA's sorts."""
+    if not isinstance(op, ops.BitcastOp):
+        return False
+    old, new = op.operand_shapes[0].element, op.shape.element
+    return all(each.is_float or each.is_integer for each in (old, new)) and old.bits == new.bits
+
+
+def is_elementwise(block: Block) -> bool:
+    """Whether a computation on scalars means the same when it is run on whole arrays."""
+    listed = instructions(block)
+    return len(listed) == len(block.ops) - 1 and all(map(_is_elementwise_op, listed))
+
+
+def _is_elementwise_op(op: ops.HloOp) -> bool:
+    if any(leaf.rank or not leaf.is_array for leaf in op.shape.leaves()):
+        return False
+    if isinstance(op, ops.CallOp | ops.FusionOp):
+        return is_elementwise(op.called_blocks()[0])
+    if isinstance(op, ops.BitcastConvertOp) or reinterprets_scalar(op):
+        return not op.operand_shapes[0].rank
+    packing = ops.ConstantOp | ops.TupleOp | ops.GetTupleElementOp
+    return isinstance(op, ops.ElementwiseOp | packing) or passes_scalar_through(op)
+
+
+def has_neutral_init(op: ops.ReducingOp) -> bool:
+    """Whether the reducer is simple, and it makes no difference how often the init is used."""
+    opcode, init = simple_reducer(op.to_apply.block), constant_of(op.init_values[0])
+    if opcode in IDEMPOTENT:
+        return True
+    return opcode is not None and init is not None and bool(init == (opcode == "multiply"))

@@ -1,0 +1,1 @@
+"""What the ops are made of: element types, shapes, literals, shardings and their spellings."""

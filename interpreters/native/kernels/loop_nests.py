@@ -1,0 +1,320 @@
+"""From one instruction, usually a fusion, to the loop nests that compute it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.affine import (
+    Index,
+    Point,
+    Runtime,
+    Var,
+    fresh_point,
+    linearize,
+    point_vars,
+    trips,
+)
+from hlo_dialect.analysis.index_maps import in_window, indexed, reshaped, shifted, start_reads
+from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
+from hlo_dialect.computations import nested_ops, root
+from hlo_dialect.interpreters.native.buffers import Buffer
+from hlo_dialect.interpreters.native.llvm.arithmetic import is_generated
+from hlo_dialect.interpreters.native.llvm.target import Target
+from hlo_dialect.interpreters.native.nests.expressions import Nest, Node, Store, reachable
+from hlo_dialect.interpreters.native.nests.lowering import Lowering
+from hlo_dialect.ops.base import defining_op, instructions
+from hlo_dialect.values.element_types import PRED, S32, S64
+from hlo_dialect.values.shapes import shape_of
+
+
+class Kernel(NamedTuple):
+    """An instruction seen from inside: its ops, its results, and the buffers of its inputs."""
+
+    body: list[ops.HloOp]
+    results: list[SSAValue]
+    buffers: Mapping[SSAValue, Buffer]
+
+    @staticmethod
+    def of(op: ops.HloOp, operands: Sequence[Buffer]) -> Kernel:
+        if not isinstance(op, ops.FusionOp):
+            return Kernel([op], [op.result], dict(zip(op.args, operands, strict=True)))
+        block = op.calls.block
+        inner, results = instructions(block), [root(block)]
+        if isinstance(packed := defining_op(results[0]), ops.TupleOp):
+            inner.remove(packed)
+            results = list(packed.args)
+        return Kernel(inner, results, dict(zip(block.args, operands, strict=True)))
+
+
+def has_generated_types(op: ops.HloOp, target: Target) -> bool:
+    """Whether there is code for every element type in the op."""
+    inside = [
+        inner
+        for block in op.called_blocks()
+        for inner in nested_ops(block)
+        if isinstance(inner, ops.HloOp)
+    ]
+    return (
+        not isinstance(op, ops.StochasticConvertOp)
+        and not (isinstance(op, ops.ConstantOp) and (op.literal.is_elided or op.shape.is_tuple))
+        and all(
+            is_generated(leaf.element, target)
+            for s in (op.shape, *op.operand_shapes)
+            for leaf in s.elements or [s]
+        )
+        and all(
+            has_generated_types(inner, target)
+            for inner in inside
+            if inner.callees() or not inner.regions
+        )
+    )
+
+
+def fits_nests(kernel: Kernel) -> bool:
+    """Whether it has the form that the fusion pass gives to kernels."""
+    if not kernel.results:
+        return False
+    main, *others = kernel.results
+    for op in kernel.body:
+        kind, is_alone = kind_of(op), op.result is main and not others
+        if kind is Kind.OTHER or ((kind is Kind.WRITER or op.shape.is_tuple) and not is_alone):
+            return False
+    loops = fresh_point(shape_of(main).leaves()[0].dims)[0]
+    prefixes = {trips(loops[:depth]) for depth in range(len(loops) + 1)}
+    return all(shape_of(other).size in prefixes for other in others)
+
+
+class Plan(NamedTuple):
+    nests: list[Nest]
+    # What each output must hold before the nests update it.
+    initial: Sequence[Buffer] = ()
+
+
+def plan_nests(kernel: Kernel, outputs: Sequence[Buffer]) -> Plan:
+    lowering, op = Lowering(kernel.buffers), defining_op(kernel.results[0])
+    is_writer = op in kernel.body and op is not None and kind_of(op) is Kind.WRITER
+    if is_writer and isinstance(op, ops.ReduceWindowOp):
+        return Plan([_running(lowering, op, outputs[0])])
+    if is_writer and isinstance(op, ops.SelectAndScatterOp):
+        return Plan(_select_and_scatter(lowering, op, outputs[0]))
+    if is_writer and isinstance(op, ops.ScatterOp | ops.DynamicUpdateSliceOp):
+        return _update(lowering, op, outputs)
+    if isinstance(op, ops.ConcatenateOp) and op in kernel.body and len(outputs) == 1:
+        return Plan(_concatenate(lowering, op, outputs[0]))
+    return Plan([_whole(lowering, kernel.results, outputs)])
+
+
+def _whole(lowering: Lowering, results: Sequence[SSAValue], outputs: Sequence[Buffer]) -> Nest:
+    """The first result decides the loops. The others have an element for each outer trip."""
+    dims = shape_of(results[0]).leaves()[0].dims
+    loops, point = fresh_point(dims)
+    nodes = [(linearize(point, dims), node) for node in lowering.elements(results[0], point)]
+    for result in results[1:]:
+        shape = shape_of(result)
+        depth = next(d for d in range(len(loops) + 1) if trips(loops[:d]) == shape.size)
+        extents = [var.extent for var in loops[:depth]]
+        outer = tuple(map(Index.of, loops[:depth]))
+        nodes.append(
+            (
+                linearize(outer, extents),
+                lowering.element(result, reshaped(outer, extents, shape.dims)),
+            )
+        )
+    return Nest(
+        loops,
+        [Store(output, *pair) for output, pair in zip(outputs, nodes, strict=True)],
+        lowering.graph,
+    )
+
+
+def _concatenate(lowering: Lowering, op: ops.ConcatenateOp, output: Buffer) -> list[Nest]:
+    (axis,), start = op.dimensions, 0
+    nests: list[Nest] = []
+    for operand in op.args:
+        loops, point = fresh_point(shape_of(operand).dims)
+        place = linearize((*point[:axis], point[axis] + start, *point[axis + 1 :]), op.shape.dims)
+        value = lowering.graph.convert(lowering.element(operand, point), op.shape.element)
+        nests.append(
+            Nest(loops, [Store(output, place, value)], lowering.graph, updates=bool(nests))
+        )
+        start += shape_of(operand).dims[axis]
+    return nests
+
+
+def _running(lowering: Lowering, op: ops.ReduceWindowOp, output: Buffer) -> Nest:
+    """Each result is the one before it, read back from the output, combined with one input."""
+    graph, dims, (axis, backwards) = lowering.graph, op.shape.dims, op.running_axis() or (0, False)
+    loops, point = fresh_point(dims)
+
+    def at(step: Index) -> Point:
+        return (
+            *point[:axis],
+            step * -1 + (dims[axis] - 1) if backwards else step,
+            *point[axis + 1 :],
+        )
+
+    earlier = lowering.load(output, op.result, at(point[axis] - 1), loops)
+    init = graph.convert(lowering.element(op.init_values[0], ()), earlier.element)
+    before = graph.select(graph.within([(point[axis] - 1, dims[axis])]), earlier, init)
+    (value,) = lowering.applied(
+        op.to_apply.block, [before, lowering.element(op.inputs[0], at(point[axis]))]
+    )
+    store = Store(output, linearize(at(point[axis]), dims), graph.convert(value, op.shape.element))
+    return Nest(loops, [store], graph, ordered=point[axis].vars)
+
+
+def _update(
+    lowering: Lowering, op: ops.ScatterOp | ops.DynamicUpdateSliceOp, outputs: Sequence[Buffer]
+) -> Plan:
+    targets, updates = (
+        (op.inputs, op.updates) if isinstance(op, ops.ScatterOp) else ((op.operand,), (op.update,))
+    )
+    elements = [leaf.element for leaf in op.shape.leaves()]
+    in_memory = [
+        lowering.buffers.get(x)
+        for x, e in zip(targets, elements, strict=True)
+        if shape_of(x).element is e
+    ]
+    initial = [buffer for buffer in in_memory if buffer is not None and buffer.splat is None]
+    nests = []
+    if len(initial) < len(targets):
+        initial = []
+        for target, output, element in zip(targets, outputs, elements, strict=True):
+            loops, point = fresh_point(shape_of(target).dims)
+            value = lowering.graph.convert(lowering.element(target, point), element)
+            nests.append(
+                Nest(
+                    loops,
+                    [Store(output, linearize(point, shape_of(target).dims), value)],
+                    lowering.graph,
+                )
+            )
+    sizes = shape_of(updates[0]).dims
+    loops, point = fresh_point(sizes)
+    values = [lowering.element(update, point) for update in updates]
+    nest: Callable[..., Nest] = _scatter if isinstance(op, ops.ScatterOp) else _update_slice
+    direct = nest(lowering, op, loops, point, values, outputs)
+    place = None if isinstance(op, ops.ScatterOp) else direct.stores[0].offset
+    if not any(
+        n.op == "load" and n.detail.buffer in initial and n.detail.offset != place
+        for n in reachable(values)
+    ):
+        return Plan([*nests, direct], initial)
+    # The updates read what they replace. Computing them first is cheaper than copying the target.
+    staged = [Buffer(shape_of(update).nbytes, op=op) for update in updates]
+    stores = [
+        Store(buffer, linearize(point, sizes), value)
+        for buffer, value in zip(staged, values, strict=True)
+    ]
+    values = [
+        lowering.load(buffer, update, point) for buffer, update in zip(staged, updates, strict=True)
+    ]
+    second = nest(lowering, op, loops, point, values, outputs)
+    return Plan([Nest(loops, stores, lowering.graph), second], initial)
+
+
+def _update_slice(
+    lowering: Lowering,
+    op: ops.DynamicUpdateSliceOp,
+    loops: tuple[Var, ...],
+    point: Point,
+    values: Sequence[Node],
+    outputs: Sequence[Buffer],
+) -> Nest:
+    place = shifted(point, start_reads(op.args[2:]), shape_of(op.update).dims, op.shape.dims)
+    offset = linearize(lowering.resolved(place), op.shape.dims)
+    store = Store(outputs[0], offset, lowering.graph.convert(values[0], op.shape.element))
+    return Nest(loops, [store], lowering.graph, updates=True)
+
+
+def _scatter(
+    lowering: Lowering,
+    op: ops.ScatterOp,
+    loops: tuple[Var, ...],
+    point: Point,
+    values: Sequence[Node],
+    outputs: Sequence[Buffer],
+) -> Nest:
+    graph, space, dims = lowering.graph, op.space, op.operand_shapes[0].dims
+    windows = dict(zip(space.operand_window_dims(len(dims)), space.window_dims, strict=True))
+    sizes = [
+        shape_of(op.updates[0]).dims[windows[d]] if d in windows else 1 for d in range(len(dims))
+    ]
+    place, starts = indexed(space, op.indices, point, sizes, dims)
+    offset = linearize(lowering.resolved(place), dims)
+    # The place is clamped, so an update that is dropped can write back what it found there.
+    is_inside = None
+    for dim, start in zip(space.index_map, starts, strict=True):
+        index = graph.convert(lowering.element(*start), S64)
+        in_range = graph.both(
+            graph.compare(index, "GE", 0), graph.compare(index, "LE", dims[dim] - sizes[dim])
+        )
+        is_inside = graph.both(is_inside, in_range)
+    old = [
+        graph.load(b, leaf.element, offset, None, loops)
+        for b, leaf in zip(outputs, op.shape.leaves(), strict=True)
+    ]
+    new = lowering.applied(op.to_apply.block, [*old, *values])
+    stores = [
+        Store(output, offset, graph.select(is_inside, graph.convert(after, before.element), before))
+        for output, before, after in zip(outputs, old, new, strict=True)
+    ]
+    within = point_vars(point[d] for d in space.window_dims)
+    ordered = frozenset(loops) - within - point_vars(place[d] for d in space.operand_batching_dims)
+    shifting = point_vars(point[windows[d]] for d in space.index_map if d in windows)
+    in_order = tuple(sorted(loops, key=within.__contains__))
+    overlapping = shifting if ordered else frozenset()
+    return Nest(in_order, stores, graph, updates=True, ordered=ordered, overlapping=overlapping)
+
+
+def _select_and_scatter(
+    lowering: Lowering, op: ops.SelectAndScatterOp, output: Buffer
+) -> list[Nest]:
+    graph, dims, element = lowering.graph, op.shape.dims, op.shape.element
+    loops, point = fresh_point(dims)
+    init = graph.convert(lowering.element(op.init_value, ()), element)
+    fill = Nest(loops, [Store(output, linearize(point, dims), init)], graph)
+
+    def choose(nodes: list[Node]) -> list[Node]:
+        best, chosen, value, place = nodes
+        loses = graph.node("not", PRED, lowering.applied(op.select.block, [best, value]))
+        takes = graph.both(
+            graph.compare(place, "GE", 0),
+            graph.node("or", PRED, [graph.compare(chosen, "LT", 0), loses]),
+        )
+        return [graph.select(takes, value, best), graph.select(takes, place, chosen)]
+
+    loops, point = fresh_point(shape_of(op.source).dims)
+    taps, tap = fresh_point([dim.size for dim in op.window], loops)
+    inner, bounds = in_window(point, tap, op.window, dims)
+    value, nowhere = (
+        lowering.element(op.operand, inner),
+        graph.constant(-1, S32 if op.shape.size < 1 << 30 else S64),
+    )
+    place = graph.select(
+        graph.within(bounds), graph.index(linearize(inner, dims), nowhere.element), nowhere
+    )
+    _, chosen = lowering.fold(
+        taps, choose, [value, place], [graph.constant(0, value.element), nowhere], may_reorder=False
+    )
+    atom = Runtime(chosen, op.shape.size - 1, frozenset(loops))
+    graph.sources[atom] = chosen
+    old = graph.load(output, element, Index.of(atom), None, loops)
+    (new,) = lowering.applied(op.scatter.block, [old, lowering.element(op.source, point)])
+    store = Store(
+        output,
+        Index.of(atom),
+        graph.select(graph.compare(chosen, "GE", 0), graph.convert(new, element), old),
+    )
+    # A window that is all padding goes to the first element, whichever lane or thread it is in.
+    is_never_empty = all(
+        max(d.low, d.high) < d.size and d.base_dilation == d.window_dilation == 1 for d in op.window
+    )
+    ordered = point_vars(
+        i for i, d in zip(point, op.window, strict=True) if d.span > d.stride or not is_never_empty
+    )
+    return [fill, Nest(loops, [store], graph, True, ordered)]

@@ -1,0 +1,233 @@
+"""Describes a dot or convolution, and the views around it, to the routine in `tiles`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.affine import Index, Point, Var, fresh_point, linearize, point_vars, trips
+from hlo_dialect.analysis.index_maps import VIEWS, Read, reads
+from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
+from hlo_dialect.interpreters.native.buffers import Buffer
+from hlo_dialect.interpreters.native.interruption import ABANDONED_FLAG
+from hlo_dialect.interpreters.native.kernels import tiles
+from hlo_dialect.interpreters.native.kernels.loop_nests import Kernel
+from hlo_dialect.interpreters.native.llvm.arithmetic import register_type
+from hlo_dialect.interpreters.native.llvm.target import Target
+from hlo_dialect.interpreters.native.nests.emitter import emit_nest
+from hlo_dialect.interpreters.native.nests.expressions import Nest, Store
+from hlo_dialect.interpreters.native.nests.lowering import Lowering
+from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
+from hlo_dialect.interpreters.native.steps import Call
+from hlo_dialect.ops.base import defining_op
+from hlo_dialect.values.element_types import F32, F64, Array, ElementType
+from hlo_dialect.values.shapes import shape_of
+
+_TILE_ROWS = 6
+# Fewer rows than this in a task, and packing B for them costs too much.
+_FEWEST_TASK_ROWS = 96
+# A deep product with a small result is summed in this many parts, whatever the threads.
+_DEPTH_PARTS = 16
+
+_routine = cache(tiles.write_routine)
+
+
+class _Operand(NamedTuple):
+    buffer: Buffer
+    offset: Index
+
+
+class _Product(NamedTuple):
+    element: ElementType
+    a: _Operand
+    b: _Operand
+    c: _Operand
+    batch: list[Var]
+    rows: list[Var]
+    columns: list[Var]
+    depth: list[Var]
+
+
+def plan_product(kernel: Kernel, outputs: Sequence[Buffer], target: Target) -> list[Call] | None:
+    """None unless the kernel is one matrix product of f32 or f64, among views."""
+    others = [op for op in kernel.body if not isinstance(op, VIEWS)]
+    if len(others) != 1 or len(outputs) != 1 or kind_of(others[0]) is not Kind.MATRIX_PRODUCT:
+        return None
+    product = _describe(kernel, others[0], outputs[0])
+    if product is None:
+        return None
+    size, depth = trips(product.batch + product.rows + product.columns), product.depth[0]
+    parts = max(n for n in range(1, _DEPTH_PARTS + 1) if depth.extent % n == 0)
+    if parts == 1 or trips(product.depth) < max(8 * tiles.BLOCK_DEPTH, size // 8) or size > 1 << 16:
+        return [_call(product, target)]
+    return _in_parts(product, parts, target)
+
+
+def _describe(kernel: Kernel, op: ops.HloOp, output: Buffer) -> _Product | None:
+    element, result = op.shape.element, defining_op(kernel.results[0])
+    if element not in (F32, F64) or any(
+        shape.element is not element for each in kernel.body for shape in each.operand_shapes
+    ):
+        return None
+    point = _output_point(op)
+    if isinstance(result, ops.TransposeOp) and result.operand is op.result:
+        c = linearize([point[d] for d in result.dimensions], result.shape.dims)
+    elif result is op:
+        c = linearize(point, op.shape.dims)
+    else:
+        return None
+    found = reads(op, point)
+    lhs, rhs = (_through_views(kernel, read) for read in found.data)
+    if not (lhs and rhs and all(index.is_within(size) for index, size in found.bounds)):
+        return None
+    a, b = lhs, rhs
+    left, right = (point_vars(read.point) for read in found.data)
+    variables = sorted(
+        (var for var in c.terms if isinstance(var, Var)), key=lambda var: -c.terms[var]
+    )
+    # Vectors run along the columns, so those should be what is contiguous in the result.
+    if variables[-1] not in right:
+        a, b, left, right = b, a, right, left
+    batch = [var for var in variables if (var in left) == (var in right)]
+    rows = [var for var in variables if var in left and var not in right]
+    columns = [var for var in variables if var in right and var not in left]
+    depth = sorted(found.loops, key=lambda var: -abs(a.offset.terms.get(var, 0)))
+    # Gathering a large B into vectors, for just a few rows, costs more than scattering the result.
+    is_gathered = bool(columns) and b.offset.terms.get(columns[-1]) != 1
+    if is_gathered and 4 * trips(rows) <= min(trips(columns), trips(depth), _FEWEST_TASK_ROWS):
+        a, b, rows, columns = b, a, columns, rows
+    return _Product(element, a, b, _Operand(output, c), batch, rows, columns, depth)
+
+
+def _output_point(op: ops.HloOp) -> Point:
+    """For a convolution, the feature is split into its group and its place in that."""
+    dims = op.shape.dims
+    if not isinstance(op, ops.ConvolutionOp):
+        return fresh_point(dims)[1]
+    axis, groups = op.dim_labels.output.index("f"), op.feature_group_count * op.batch_group_count
+    *point, group = fresh_point((*dims[:axis], dims[axis] // groups, *dims[axis + 1 :], groups))[1]
+    point[axis] += group * (dims[axis] // groups)
+    return tuple(point)
+
+
+def _through_views(kernel: Kernel, read: Read) -> _Operand | None:
+    while read.value not in kernel.buffers:
+        view = defining_op(read.value)
+        assert view is not None
+        (read,) = reads(view, read.point).data
+    offset = linearize(read.point, shape_of(read.value).dims)
+    return _Operand(kernel.buffers[read.value], offset) if offset.is_affine else None
+
+
+def _in_parts(product: _Product, parts: int, target: Target) -> list[Call]:
+    """Each part of the depth gives a result of its own, and a second kernel adds those up."""
+    whole, size = product.depth[0], trips(product.batch + product.rows + product.columns)
+    part, rest = Var(parts, -1), Var(whole.extent // parts, -2)
+
+    def split(operand: _Operand) -> _Operand:
+        terms = dict(operand.offset.terms)
+        stride = terms.pop(whole, 0)
+        return operand._replace(
+            offset=Index(
+                operand.offset.constant, terms | {part: stride * rest.extent, rest: stride}
+            )
+        )
+
+    partial = Buffer(parts * product.c.buffer.nbytes)
+    first = product._replace(
+        a=split(product.a),
+        b=split(product.b),
+        c=_Operand(partial, product.c.offset + Index.of(part) * size),
+        batch=[part, *product.batch],
+        depth=[rest, *product.depth[1:]],
+    )
+    lowering, each = Lowering({}), Var(size, 0)
+    graph = lowering.graph
+    value = graph.load(partial, product.element, Index.of(part) * size + Index.of(each), None)
+    total = lowering.simple_fold("add", (part,), value, graph.constant(0, product.element))
+    return [
+        _call(first, target),
+        emit_nest(Nest((each,), [Store(product.c.buffer, Index.of(each), total)], graph), target),
+    ]
+
+
+def _offsets(offset: Index, variables: Sequence[Var], multiple: int = 1) -> Array:
+    table = np.zeros(1, np.int64)
+    for var in variables:
+        table = (table[:, None] + np.arange(var.extent) * offset.terms.get(var, 0)).reshape(-1)
+    return np.concatenate([table, table[-1:].repeat(-len(table) % multiple)])
+
+
+def _runs(table: Array, width: int) -> Array:
+    return np.asarray((np.diff(table.reshape(-1, width)) == 1).all(1), np.int64)
+
+
+def _choose_tile(product: _Product, target: Target) -> tiles.Tile:
+    element, columns = product.element, trips(product.columns)
+    lanes, rows = target.lanes(element.bits), min(trips(product.rows), _TILE_ROWS)
+    vectors = 4 if target.registers >= 32 or rows <= 2 else 2
+    while vectors > 1 and columns <= lanes * vectors // 2:
+        vectors //= 2
+    stride = abs(product.a.offset.terms.get(product.depth[-1], 0)) * element.itemsize
+    is_contiguous = _runs(
+        _offsets(product.b.offset, product.columns, lanes * vectors), lanes * vectors
+    ).all()
+    packs_a = stride >= 256 and columns > 2 * lanes * vectors
+    packs_b = not is_contiguous or trips(product.rows) > _TILE_ROWS
+    return tiles.Tile(register_type(element), rows, lanes * vectors, lanes, packs_a, packs_b)
+
+
+def _call(product: _Product, target: Target) -> Call:
+    tile = _choose_tile(product, target)
+    batch, rows, columns, depth = map(
+        trips, (product.batch, product.rows, product.columns, product.depth)
+    )
+    cost = batch * rows * columns * depth / tile.lanes
+    wanted = min(cost // (2 * SMALLEST_TASK), 4 * target.threads) if target.threads > 1 else 1
+    task_columns = _even_block(columns, -(-columns // tile.block_columns), tile.columns)
+    column_blocks = -(-columns // task_columns)
+    row_blocks = max(min(math.ceil(wanted / (batch * column_blocks)), rows // _FEWEST_TASK_ROWS), 1)
+    if batch * column_blocks * row_blocks < min(wanted, target.threads):
+        task_columns = _even_block(columns, target.threads, tile.columns)
+        column_blocks = -(-columns // task_columns)
+    task_rows = _even_block(rows, row_blocks, tile.rows)
+    row_blocks = -(-rows // task_rows)
+    tables = {
+        "sizes": np.array(
+            [rows, columns, depth, task_rows, task_columns, row_blocks, column_blocks], np.int64
+        )
+    }
+    axes = {
+        "row": (product.rows, tile.rows),
+        "column": (product.columns, tile.columns),
+        "depth": (product.depth, 1),
+    }
+    for name, operand in zip("abc", (product.a, product.b, product.c), strict=True):
+        tables[f"{name}_batch"] = _offsets(operand.offset, product.batch) + operand.offset.constant
+        for axis, (variables, multiple) in axes.items():
+            if f"{name}_{axis}" in tiles.BUFFERS:
+                tables[f"{name}_{axis}"] = _offsets(operand.offset, variables, multiple)
+    tables |= {f"{name}_runs": _runs(tables[f"{name}_column"], tile.columns) for name in "bc"}
+    arrays = [product.c.buffer, product.a.buffer, product.b.buffer]
+    buffers = [*arrays, ABANDONED_FLAG]
+    buffers += [Buffer.constant(tables[name]) for name in tiles.BUFFERS[len(buffers) :]]
+    tasks = batch * row_blocks * column_blocks
+    return Call(
+        arrays[1:],
+        arrays[:1],
+        _routine(tile),
+        buffers,
+        tasks,
+        cost,
+        is_parallel=wanted > 1,
+        is_library=True,
+    )
+
+
+def _even_block(size: int, parts: int, multiple: int) -> int:
+    return -(-size // (parts * multiple)) * multiple

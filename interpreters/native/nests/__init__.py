@@ -1,0 +1,1 @@
+"""Loop nests, the general kind of kernel: from expressions to vector code."""

@@ -1,0 +1,332 @@
+"""Writes the function for one loop nest."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from hlo_dialect.analysis.affine import trips
+from hlo_dialect.analysis.kernel_kinds import LONGEST_ROW
+from hlo_dialect.interpreters.native.buffers import Buffer
+from hlo_dialect.interpreters.native.interruption import (
+    ABANDONED_FLAG,
+    LONG_KERNEL,
+    return_if_abandoned,
+)
+from hlo_dialect.interpreters.native.llvm import arithmetic
+from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
+from hlo_dialect.interpreters.native.llvm.target import Target
+from hlo_dialect.interpreters.native.nests.expressions import (
+    Fold,
+    Nest,
+    Node,
+    fold_values,
+    reachable,
+)
+from hlo_dialect.interpreters.native.nests.schedule import (
+    SMALLEST_TASK,
+    Loop,
+    Schedule,
+    Scheduler,
+    Split,
+    interior,
+    is_costly,
+    store_vars,
+    task_count,
+)
+from hlo_dialect.interpreters.native.nests.scopes import Scope
+from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
+
+_MOST_STACK = 1 << 18
+# A fold's loop is written out if that makes no more nodes than this.
+_MOST_UNROLLED = 32
+
+Body = Callable[[Scope, Carried], Carried]
+
+
+def emit_nest(nest: Nest, target: Target) -> Call:
+    return _Emitter(nest, target).emit()
+
+
+class _Emitter:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest = nest
+        self.function = Function()
+        self.scheduler = Scheduler(nest, target)
+        self.nodes = reachable(nest.roots())
+        self.abandoned_flag: Value | None = None
+        self.ranges: dict[Loop, tuple[Value, Value]] = {}
+        passes = [
+            self.scheduler.top,
+            *(self.scheduler.inside(n) for n in self.nodes if n.op == "fold"),
+        ]
+        counts = Counter(node for nodes in passes for node in nodes if is_costly(node))
+        self.repeated = {node for node, count in counts.items() if count > 1}
+
+    def emit(self) -> Call:
+        nest, function = self.nest, self.function
+        loads = [node.detail for node in self.nodes if node.op == "load"]
+        written = [store.buffer for store in nest.stores]
+        buffers = list(dict.fromkeys([*written, *(load.buffer for load in loads)]))
+        read = [buffer for buffer in buffers if buffer not in written or nest.updates]
+        schedule = self.scheduler.for_nest()
+        buffers += [ABANDONED_FLAG] * (schedule.cost >= LONG_KERNEL)
+        pointers = {buffer: buffer_parameter(function, n) for n, buffer in enumerate(buffers)}
+        self.abandoned_flag = pointers.get(ABANDONED_FLAG)
+        splits = self.scheduler.splits(schedule)
+        self._find_ranges(splits)
+        self._outer_loops(
+            Scope(function, nest.graph, pointers.__getitem__, self._fold), schedule, 0
+        )
+        function.do("ret void")
+        return Call(
+            read,
+            written,
+            function,
+            buffers,
+            task_count(splits),
+            schedule.cost,
+            self._overwritable(),
+        )
+
+    def _overwritable(self) -> frozenset[Buffer]:
+        """Inputs that may be an output too: each element is read before it is written."""
+        places = {(store.offset, store.value.element.itemsize) for store in self.nest.stores}
+        if len(places) > 1 or self.nest.ordered:
+            return frozenset()
+        folded = set(
+            reachable(value for n in self.nodes if n.op == "fold" for value in fold_values(n))
+        )
+        loads = [node for node in self.nodes if node.op == "load"]
+        elsewhere = (
+            n for n in loads if n in folded or (n.detail.offset, n.element.itemsize) not in places
+        )
+        return frozenset(n.detail.buffer for n in loads) - {n.detail.buffer for n in elsewhere}
+
+    def _find_ranges(self, splits: Sequence[Split]) -> None:
+        task = self.function.parameter("i64", "%task")
+        for position, split in reversed(list(enumerate(splits))):
+            start = (task.binary("urem", split.parts) if position else task) * split.block
+            stop = start + split.block
+            is_even = split.loop.extent % split.block == 0
+            self.ranges[split.loop] = (
+                start,
+                stop if is_even else stop.intrinsic("umin", split.loop.extent),
+            )
+            task = task.binary("udiv", split.parts) if position else task
+
+    def _outer_loops(self, scope: Scope, schedule: Schedule, depth: int) -> None:
+        scope.hoist(self.nest.roots())
+        bound, last = set(scope.counters), schedule.loops[depth - 1].var if depth else None
+        for store in self.nest.stores:
+            variables = store_vars(store.offset, store.value)
+            if variables <= bound and (last is None or last in variables):
+                scope.store(store)
+        if depth < len(schedule.loops):
+            loop = schedule.loops[depth]
+
+            def body(inner: Scope, carried: Carried) -> Carried:
+                self._outer_loops(inner, schedule, depth + 1)
+                return ()
+
+            lanes = schedule.lanes if loop == schedule.vector else None
+            with_rows = self._keeping_rows(scope, loop, lanes, self.scheduler.top, body)
+            if lanes and with_rows is body and schedule.cost > SMALLEST_TASK:
+                with_rows = self._unguarded_inside(loop, body)
+            self._loop(scope, loop, lanes, with_rows, (), self.ranges.get(loop))
+
+    def _unguarded_inside(self, loop: Loop, body: Body) -> Body:
+        """`body`, with a second version for where the edges of pads and concatenations are far."""
+        found = interior(loop, self.nodes)
+        if found is None:
+            return body
+
+        def either(scope: Scope, carried: Carried) -> Carried:
+            counter = scope.counters[loop.var]
+            if counter.number is not None:
+                return body(scope, carried)
+            inner = scope.without(())
+            for node, holds in found.verdicts.items():
+                inner.values[node] = self.function.constant("i1", holds)
+            room = max(found.stop - found.start - scope.lanes + 1, 0)
+            return self.function.when(
+                (counter - found.start).compare("uge", room),
+                lambda: body(scope, carried),
+                lambda: body(inner, carried),
+                rarely=True,
+            )
+
+        return either
+
+    def _loop(
+        self,
+        scope: Scope,
+        loop: Loop,
+        lanes: int | None,
+        body: Body,
+        carried: Carried,
+        part: tuple[Value, Value] | None = None,
+    ) -> Carried:
+        """Whole vectors, then one narrower vector for what is left. A task runs only its `part`."""
+        function, step = self.function, lanes or 1
+        rest = loop.extent % step
+        whole = loop.extent - rest
+
+        def trip(counter: Value, current: Carried) -> Carried:
+            if self.abandoned_flag:
+                return_if_abandoned(self.abandoned_flag)
+            return body(scope.inside(loop, counter, lanes), current)
+
+        def last_trip() -> Carried:
+            return body(scope.inside(loop, function.constant("i64", whole), rest), carried)
+
+        if part is None:
+            carried = function.loop(0, whole, step, trip, carried)
+            return last_trip() if rest else carried
+        start, stop = part
+        if not rest:
+            return function.loop(start, stop, step, trip)
+        function.when(
+            start.compare("slt", whole),
+            lambda: function.loop(start, stop.intrinsic("umin", whole), step, trip),
+        )
+        return function.when(stop.compare("eq", loop.extent), last_trip)
+
+    def _keeping_rows(
+        self, scope: Scope, loop: Loop, lanes: int | None, nodes: Sequence[Node], body: Body
+    ) -> Body:
+        """`body`, keeping or reusing costly values that several passes over a row need."""
+        bound = {*scope.counters, *loop.vars}
+        shared = [n for n in nodes if n in self.repeated and loop.var in n.vars and n.vars <= bound]
+        if (
+            not shared
+            or lanes is None
+            or scope.vector
+            or loop.extent > LONGEST_ROW
+            or loop in self.ranges
+        ):
+            return body
+        kept = {node: scope.rows[node, loop] for node in shared if (node, loop) in scope.rows}
+        fresh = {}
+        for node in shared:
+            if node not in kept and self.function.stack_bytes + 8 * loop.extent <= _MOST_STACK:
+                fresh[node] = self.function.allocate(
+                    arithmetic.register_type(node.element), loop.extent
+                )
+
+        def with_rows(inner: Scope, carried: Carried) -> Carried:
+            counter = inner.counters[loop.var]
+            for node, row in kept.items():
+                scalar = arithmetic.register_type(node.element)
+                inner.values[node] = row.offset(scalar, counter).load(scalar, inner.lanes)
+            for node, row in fresh.items():
+                value = inner.value(node).splat(inner.lanes)
+                row.offset(value.scalar, counter).store(value)
+                scope.rows[node, loop] = row
+            return body(inner, carried)
+
+        return with_rows
+
+    def _fold(self, outer: Scope, node: Node) -> Sequence[Value]:
+        fold: Fold = node.detail
+        inits = [outer.value(init) for init in node.args[len(fold.results) :]]
+        outer.hoist(fold_values(node), fold.loops)
+        if outer.vector in node.vars:
+            inits = [init.splat(outer.lanes) for init in inits]
+            return self._in_order(outer, node, self.scheduler.fold_loops(node), inits)
+        schedule = self.scheduler.for_fold(node)
+        scope = replace(outer, vector=None, lanes=1)
+        if schedule.vector is None:
+            return self._in_order(scope, node, schedule.loops, inits)
+        return self._combine(fold, [*inits, *self._across_lanes(scope, node, schedule, inits)])
+
+    def _in_order(self, scope: Scope, node: Node, loops: Sequence[Loop], inits: Carried) -> Carried:
+        fold, values = node.detail, fold_values(node)
+        is_small = (
+            trips(fold.loops) * (len(self.scheduler.inside(node)) + len(fold.results))
+            <= _MOST_UNROLLED
+        )
+
+        def level(depth: int, current: Scope, carried: Carried) -> Carried:
+            if depth == len(loops):
+                return self._combine(fold, [*carried, *map(current.value, values)])
+            current.hoist(values if depth else ())
+            loop = loops[depth]
+            if not is_small:
+                return self._loop(current, loop, None, partial(level, depth + 1), carried)
+            for count in range(loop.extent):
+                carried = level(
+                    depth + 1,
+                    current.inside(loop, self.function.constant("i64", count), None),
+                    carried,
+                )
+            return carried
+
+        return level(0, scope.without(fold.loops), inits)
+
+    def _across_lanes(
+        self, scope: Scope, node: Node, schedule: Schedule, inits: Carried
+    ) -> Carried:
+        """Each lane folds a share of the values, and at the end the lanes are combined."""
+        fold, values, vector = node.detail, fold_values(node), schedule.vector
+        assert vector is not None
+        count, widths = len(inits), [schedule.lanes, vector.extent % schedule.lanes]
+        starts = [scope.value(fold.identity)] if fold.identity else inits
+        # For the whole vectors and for the tail: the accumulators, and whether they are empty.
+        empty = self.function.constant("i1", 1)
+        state = [
+            value
+            for width in widths
+            if width
+            for value in (*(s.splat(width) for s in starts), empty)
+        ]
+
+        def level(depth: int, current: Scope, carried: Carried) -> Carried:
+            if depth == len(schedule.loops):
+                base = 0 if current.lanes == schedule.lanes else count + 1
+                new = [current.value(value).splat(current.lanes) for value in values]
+                combined = self._combine(fold, [*carried[base : base + count], *new])
+                if fold.identity is None:
+                    combined = [
+                        carried[base + count].select(*pair)
+                        for pair in zip(new, combined, strict=True)
+                    ]
+                return [*carried[:base], *combined, empty.like(0), *carried[base + count + 1 :]]
+            current.hoist(values if depth else ())
+            loop = schedule.loops[depth]
+            body: Body = partial(level, depth + 1)
+            lanes = schedule.lanes if loop == vector else None
+            if len(schedule.loops) == 1:
+                body = self._keeping_rows(scope, loop, lanes, self.scheduler.inside(node), body)
+            return self._loop(current, loop, lanes, body, carried)
+
+        state = list(level(0, scope.without(fold.loops), state))
+        parts = [state[start : start + count] for start in range(0, len(state), count + 1)]
+        return self._horizontal(fold, parts)
+
+    def _horizontal(self, fold: Fold, parts: Sequence[Carried]) -> Carried:
+        scalars: list[Carried] = []
+        for part in parts:
+            while (lanes := part[0].lanes) > 1:
+                half = lanes // 2
+                scalars += [[value.take([lanes - 1]) for value in part]] * (lanes % 2)
+                halves = [
+                    value.take(range(start, start + half)) for start in (0, half) for value in part
+                ]
+                part = [value.splat(half) for value in self._combine(fold, halves)]
+            scalars.append(part)
+        total = scalars[0]
+        for other in scalars[1:]:
+            total = self._combine(fold, [*total, *other])
+        return total
+
+    def _combine(self, fold: Fold, operands: Carried) -> Carried:
+        scope = Scope(self.function, self.nest.graph, _no_memory, self._fold)
+        scope.values.update(zip(fold.parameters, operands, strict=True))
+        return [scope.value(result) for result in fold.results]
+
+
+def _no_memory(buffer: Buffer) -> Value:
+    raise AssertionError("a combiner reads nothing but its parameters")

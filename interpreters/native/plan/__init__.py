@@ -1,0 +1,1 @@
+"""What a compiled program does, in which order, and in which memory."""

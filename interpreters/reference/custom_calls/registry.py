@@ -1,0 +1,104 @@
+"""The registry of custom calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from xdsl.interpreter import Interpreter
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.dynamic_dims import PAD_TO_STATIC, SLICE_TO_DYNAMIC, check_boundary_call
+from hlo_dialect.computations import get_attribute
+from hlo_dialect.errors import HloError, require
+from hlo_dialect.interpreters.arguments import checked_value, leaves, owned, packed
+from hlo_dialect.interpreters.reference.custom_calls.jax_calls import JAX_CALLS
+from hlo_dialect.interpreters.reference.custom_calls.lapack import LAPACK_CALLS
+from hlo_dialect.interpreters.reference.families.sorting import top_k
+from hlo_dialect.interpreters.reference.live_arrays import checked_sizes, resized
+from hlo_dialect.interpreters.reference.semantics import semantics, state_of
+from hlo_dialect.ops.control_flow import MARKERS, MISSING_COMPUTATION, TOP_K
+from hlo_dialect.values.element_types import Array
+from hlo_dialect.values.literals import Value
+from hlo_dialect.values.shapes import Bounded, Shape
+
+CustomCall: TypeAlias = Callable[..., Any]
+
+
+def _marker(op: ops.CustomCallOp, *operands: Value) -> Any:
+    if not op.shape.leaves():
+        return ()
+    require(not op.changes_shape(), "its shape changes, so the module is for several devices")
+    return packed(op.shape, iter(leaves(operands)))
+
+
+def _top_k(op: ops.CustomCallOp, x: Array) -> Any:
+    values, indices = top_k(x, op.shape.leaves()[0].dims[-1], largest=True)
+    return values, indices.astype("int32")
+
+
+def _pad_to_static(op: ops.CustomCallOp, *operands: Array) -> Any:
+    check_boundary_call(op)
+    (x,) = operands
+    return resized(x, op.shape.elements[0].dims), *map(np.int32, x.shape)
+
+
+def _slice_to_dynamic(op: ops.CustomCallOp, *operands: Array) -> Any:
+    check_boundary_call(op)
+    return resized(operands[0], checked_sizes(operands[1:], op.shape))
+
+
+def missing_computation(op: ops.CustomCallOp) -> HloError:
+    name = get_attribute(op.result, "backend_config")
+    return HloError(f"the computation {name} is missing from the text, so it cannot be run", op=op)
+
+
+def _missing(op: ops.CustomCallOp, *operands: Value) -> NoReturn:
+    raise missing_computation(op)
+
+
+_REGISTRY: dict[str, CustomCall] = {
+    MISSING_COMPUTATION: _missing,
+    TOP_K: _top_k,
+    PAD_TO_STATIC: _pad_to_static,
+    SLICE_TO_DYNAMIC: _slice_to_dynamic,
+    **JAX_CALLS,
+    **LAPACK_CALLS,
+    **dict.fromkeys(MARKERS, _marker),
+}
+# Calls that run a module of their own. Each is given the run's state first, for its limits.
+NESTED_RUNS: dict[str, Callable[..., Any]] = {}
+
+
+def register_custom_call(target: str, function: CustomCall) -> None:
+    """Have both engines run the custom call `target` as `function(op, *operands)`.
+
+    The operands are read-only arrays. The result must have exactly the op's shape; dynamic
+    dimensions come, and go back, at their live sizes.
+    """
+    _REGISTRY[target] = function
+
+
+@semantics(ops.CustomCallOp)
+def custom_call(interpreter: Interpreter, op: ops.CustomCallOp, *operands: Value) -> Any:
+    target = op.custom_call_target
+    if target in NESTED_RUNS:
+        return NESTED_RUNS[target](state_of(interpreter), op, *operands)
+    if target not in _REGISTRY:
+        if op.is_host_callback():
+            raise HloError("it is a host callback into the Python program that made the dump")
+        raise HloError(f'nothing implements "{target}"; add it with hlo.register_custom_call')
+    taken, given = Shape.tuple_of(op.operand_shapes), op.shape
+    pairs = zip(leaves(operands), taken.leaves(), strict=True)
+    if any(shape.is_array and x.shape != shape.dims for x, shape in pairs):
+        # Types need not show which dimensions are dynamic: those of bound parameters do not.
+        taken, given = _all_dynamic(taken), _all_dynamic(given)
+    result = _REGISTRY[target](op, *checked_value(operands, taken, "the operands"))
+    # The function may keep its result, and change it on the next call.
+    return owned(checked_value(result, given, f'the result of "{target}"'))
+
+
+def _all_dynamic(shape: Shape) -> Shape:
+    dims = (dim if isinstance(dim, Bounded) else Bounded(dim) for dim in shape.dims)
+    return Shape(shape.element, dims, map(_all_dynamic, shape.elements))

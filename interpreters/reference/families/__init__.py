@@ -1,0 +1,1 @@
+"""The semantics of the ops, in a file for each family."""

@@ -1,0 +1,76 @@
+"""Loops, branches, calls, and async ops, which run at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from xdsl.interpreter import Interpreter
+
+from hlo_dialect import ops
+from hlo_dialect.interpreters.arguments import packed, token
+from hlo_dialect.interpreters.reference.semantics import call, semantics, state_of
+from hlo_dialect.values.element_types import Array
+from hlo_dialect.values.literals import Value
+from hlo_dialect.values.shapes import Shape
+
+
+@semantics(ops.WhileOp)
+def while_(interpreter: Interpreter, op: ops.WhileOp, state: Value) -> Value:
+    steps = state_of(interpreter).steps
+    while call(interpreter, op.condition.block, state):
+        steps.take()
+        state = call(interpreter, op.body.block, state)
+    return state
+
+
+@semantics(ops.ForOp)
+def for_(interpreter: Interpreter, op: ops.ForOp, state: Any) -> Any:
+    steps, index = state_of(interpreter).steps, op.induction_variable
+    while (op.limit - int(state if index is None else state[index])) * op.step > 0:
+        steps.take()
+        state = call(interpreter, op.body.block, state)
+    return state
+
+
+@semantics(ops.ConditionalOp)
+def conditional(
+    interpreter: Interpreter, op: ops.ConditionalOp, selector: Array, *operands: Value
+) -> Any:
+    chosen = op.chosen_branch(selector)
+    return call(interpreter, op.regions[chosen].block, operands[chosen])
+
+
+@semantics(ops.CallOp, ops.FusionOp)
+def call_(interpreter: Interpreter, op: ops.HloOp, *arguments: Value) -> Any:
+    return call(interpreter, op.called_blocks()[0], *arguments)
+
+
+def zeros(shape: Shape) -> Any:
+    arrays = (np.zeros(s.dims, s.element.dtype) if s.is_array else token() for s in shape.leaves())
+    return packed(shape, arrays)
+
+
+@semantics(ops.AsyncStartOp)
+def async_start(interpreter: Interpreter, op: ops.AsyncStartOp, *arguments: Value) -> Value:
+    return arguments, call_(interpreter, op, *arguments), *map(zeros, op.shape.elements[2:])
+
+
+@semantics(ops.AsyncUpdateOp, ops.AllReduceDoneOp)
+def unchanged(_: Interpreter, op: ops.HloOp, started: Value) -> Value:
+    return started
+
+
+@semantics(ops.AsyncDoneOp, ops.CopyDoneOp, ops.AllGatherDoneOp, ops.CollectivePermuteDoneOp)
+def done(_: Interpreter, op: ops.HloOp, started: Any) -> Any:
+    return started[1]
+
+
+@semantics(ops.CopyStartOp)
+def copy_start(_: Interpreter, op: ops.CopyStartOp, operand: Value) -> Any:
+    return operand, operand, 0
+
+
+@semantics(ops.AfterAllOp)
+def after_all(_: Interpreter, op: ops.AfterAllOp, *tokens: Value) -> Value:
+    return token()

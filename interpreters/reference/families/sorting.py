@@ -1,0 +1,148 @@
+"""Sort and top-k. Both are stable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.interpreter import Interpreter
+from xdsl.ir import BlockArgument, SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.computations import root
+from hlo_dialect.interpreters.reference.applying import Applied
+from hlo_dialect.interpreters.reference.live_arrays import sliceable
+from hlo_dialect.interpreters.reference.numerics import order_key, ordered_bits, widened
+from hlo_dialect.interpreters.reference.semantics import semantics
+from hlo_dialect.ops.base import defining_op
+from hlo_dialect.structure import op_key
+from hlo_dialect.values.element_types import Array
+
+# Comparators larger than this are not searched for keys.
+_LARGEST_KEY = 200
+
+
+@semantics(ops.SortOp)
+def sort(interpreter: Interpreter, op: ops.SortOp, *inputs: Array) -> list[Array]:
+    less, (axis,) = Applied(interpreter, op.to_apply.block), op.dimensions
+    if not inputs[0].size:
+        return list(inputs)
+    moved = [np.moveaxis(x, axis, -1) for x in inputs]
+    rows = [x.reshape(-1, x.shape[-1]) for x in moved]
+    keys = _keys(less, rows)
+    order = _network_order(less, rows) if keys is None else _order(keys)
+    order += np.arange(0, order.size, order.shape[1])[:, None]
+    return [np.moveaxis(x.take(order).reshape(moved[0].shape), -1, axis) for x in rows]
+
+
+@semantics(ops.TopKOp)
+def topk(_: Interpreter, op: ops.TopKOp, x: Array) -> tuple[Array, Array]:
+    return top_k(x, op.k, largest=op.largest)
+
+
+def top_k(x: Array, k: int, *, largest: bool) -> tuple[Array, Array]:
+    x = sliceable(x, [*[0] * (x.ndim - 1), k])
+    key = ordered_bits(x)
+    order = _order([~key if largest else key], k)
+    return np.take_along_axis(x, order, -1), order
+
+
+def _order(keys: Sequence[Array], count: int | None = None) -> Array:
+    """The indices that sort the last dimension by unsigned keys; the first `count` of them."""
+    key, length = keys[0], keys[0].shape[-1]
+    if len(keys) > 1 or key.itemsize > 4 or length > 1 << 32:
+        return np.lexsort(keys[::-1])[..., :count]
+    # With its index below it each key is unique, so NumPy's fast, unstable sorts will do.
+    packed = key.astype(np.uint64, order="C")
+    packed <<= 32
+    packed |= np.arange(length, dtype=np.uint64)
+    if count is not None and 0 < count < length:
+        packed.partition(count - 1)
+    packed = packed[..., :count]
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    return packed.view(np.int64)
+
+
+class _Key(NamedTuple):
+    value: SSAValue
+    is_descending: bool
+    order: str
+
+
+def _keys(less: Applied, rows: Sequence[Array]) -> list[Array] | None:
+    """Arrays to sort by, if the comparator compares some function of each side."""
+    small = less.at_once and len(less.block.ops) <= _LARGEST_KEY
+    found = _find_keys(root(less.block)) if small else None
+    if found is None:
+        return None
+    values = less.values([x for x in rows for _ in range(2)], only=[key.value for key in found])
+    keys = []
+    for key in found:
+        array = np.broadcast_to(values[key.value], rows[0].shape)
+        if key.order == "WEAK":
+            array = order_key(array, key.order)
+        elif key.order == "PARTIAL" and array.dtype.kind not in "biu":
+            array = widened(array)
+            if array.dtype.kind == "c" or np.isnan(array).any():
+                return None
+            array = array + 0  # Makes -0 equal to +0.
+        keys.append(~ordered_bits(array) if key.is_descending else ordered_bits(array))
+    return keys
+
+
+def _find_keys(less: SSAValue) -> list[_Key] | None:
+    """Matches `key(a) < key(b)`, and `that or (key(a) == key(b) and ...)` for several keys."""
+    op = defining_op(less)
+    if isinstance(op, ops.CompareOp) and op.direction not in ("EQ", "NE"):
+        for key, other, swapped in ((op.lhs, op.rhs, False), (op.rhs, op.lhs, True)):
+            if _mirrors(key, other, set()):
+                return [_Key(key, op.direction.startswith("G") != swapped, op.float_order)]
+    if isinstance(op, ops.OrOp) and isinstance(tie := defining_op(op.rhs), ops.AndOp):
+        first, equal = defining_op(op.lhs), defining_op(tie.lhs)
+        if (
+            isinstance(first, ops.CompareOp)
+            and isinstance(equal, ops.CompareOp)
+            and (first.direction in ("LT", "GT") and equal.direction == "EQ")
+            and (first.args, first.float_order) == (equal.args, equal.float_order)
+        ):
+            head, rest = _find_keys(op.lhs), _find_keys(tie.rhs)
+            return head + rest if head and rest else None
+    return None
+
+
+def _mirrors(left: SSAValue, right: SSAValue, proven: set[tuple[SSAValue, SSAValue]]) -> bool:
+    """Whether `right` is to the odd parameters what `left` is to the even ones."""
+    if isinstance(left, BlockArgument) and isinstance(right, BlockArgument):
+        return left.index % 2 == 0 and right.index == left.index + 1
+    if (left, right) not in proven:
+        a, b = defining_op(left), defining_op(right)
+        if a is None or b is None or op_key(a, len(a.args)) != op_key(b, len(b.args)):
+            return False
+        if not all(_mirrors(*pair, proven) for pair in zip(a.args, b.args, strict=True)):
+            return False
+        proven.add((left, right))
+    return True
+
+
+def _network_order(less: Applied, rows: Sequence[Array]) -> Array:
+    """Sorts by a bitonic network, which gives a permutation whatever the comparator does."""
+    order = np.broadcast_to(np.arange(rows[0].shape[1]), rows[0].shape).copy()
+    for low, high in _network(order.shape[1]):
+        first, second = order[:, low], order[:, high]
+        pairs = [(np.take_along_axis(x, first, 1), np.take_along_axis(x, second, 1)) for x in rows]
+        (in_order,) = less(*(x for pair in pairs for x in pair))
+        (out_of_order,) = less(*(x for pair in pairs for x in pair[::-1]))
+        swap = np.where(in_order == out_of_order, second < first, out_of_order)
+        order[:, low], order[:, high] = np.where(swap, second, first), np.where(swap, first, second)
+    return order
+
+
+def _network(length: int) -> Iterator[tuple[Array, Array]]:
+    positions = np.arange(length)
+    for level in range((length - 1).bit_length()):
+        for mask in ((2 << level) - 1, *(1 << bit for bit in reversed(range(level)))):
+            partners = positions ^ mask
+            paired = (positions < partners) & (partners < length)
+            yield positions[paired], partners[paired]

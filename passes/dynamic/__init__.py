@@ -1,0 +1,1 @@
+"""Dynamic dimensions: finding their sizes, and padding them away."""

@@ -1,0 +1,1 @@
+"""Rewrites of ops into plainer ones, for a back end that lacks them or runs those faster."""

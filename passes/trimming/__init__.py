@@ -1,0 +1,1 @@
+"""The passes that cut a module down for a person to read."""

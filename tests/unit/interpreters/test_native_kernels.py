@@ -1,0 +1,97 @@
+"""The native engine's special paths, each on a module large enough to take it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from support import assert_same, entry_module, opcodes
+
+import hlo_dialect as hlo
+from hlo_dialect.interpreters.arguments import leaves
+from hlo_dialect.interpreters.native.runtime.engine import Executable
+from hlo_dialect.interpreters.random_inputs import random_arguments, special_arguments
+from hlo_dialect.tools.engines.compiler import prepared
+
+
+def traced(function, *shapes):
+    return hlo.from_jax(function, *(jax.ShapeDtypeStruct(shape, "f4") for shape in shapes))
+
+
+def assert_engines_agree(module, tolerance=0.0):
+    arguments = random_arguments(module)
+    assert_same(hlo.compile(module)(*arguments), hlo.evaluate(module, *arguments), tolerance)
+
+
+@pytest.mark.parametrize("element", ["f32", "f64", "bf16", "s8", "u32", "s64", "pred"])
+@pytest.mark.parametrize(("rows", "length", "k"), [(1, 1, 1), (700, 9, 9), (37, 1001, 5)])
+@pytest.mark.parametrize("largest", ["true", "false"])
+def test_top_k_orders_ties_and_special_values(element, rows, length, k, largest):
+    module = entry_module(f"""x = {element}[{rows},{length}] parameter(0)
+        ROOT r = ({element}[{rows},{k}], s32[{rows},{k}]) topk(x), k={k}, largest={largest}""")
+    run = hlo.compile(module)
+    for arguments in (random_arguments(module), special_arguments(module, 0, 1)):
+        assert_same(run(*arguments), hlo.evaluate(module, *arguments))
+
+
+@pytest.mark.parametrize("width", [64, 203, 1024])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.roll(x, 3, 1) + jnp.roll(x, -1, 1) + jnp.roll(x, 1, 0),
+        lambda x: jnp.pad(x, ((1, 2), (5, 9)), constant_values=7) * 2,
+        lambda x: jnp.concatenate([x[:, :2], -x, x[:, :1]], 1).T + 1,
+        lambda x: jnp.pad(x, 4)[::2, ::-3] + 1,
+        lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (3, 3), (2, 2), "SAME"),
+    ],
+)
+def test_edges_of_pads_and_concatenations(function, width):
+    assert_engines_agree(traced(function, (120_000 // width, width)))
+
+
+def test_a_few_rows_times_a_transposed_matrix():
+    assert_engines_agree(traced(lambda a, b: a @ b.T, (5, 301), (203, 301)), 1e-4)
+
+
+def test_rounds_of_a_hash_over_a_large_array_become_one_kernel():
+    module = hlo.from_jax(lambda seed: jax.random.bits(jax.random.key(seed), (300, 301)), 1)
+    assert "while" in opcodes(module)
+    assert "while" not in opcodes(prepared(module))
+    assert_engines_agree(module)
+
+
+def test_a_large_product_is_kept_from_a_kernel_that_threads_cannot_share():
+    module = traced(lambda a, v: (w := a @ v) / jnp.linalg.norm(w), (512, 512), (512,))
+    fusions = [op for op in hlo.entry(prepared(module)).ops if isinstance(op, hlo.ops.FusionOp)]
+    assert not any({"dot", "sqrt"} <= set(opcodes(each)) for each in fusions)
+    assert_engines_agree(module, 1e-5)
+
+
+def small_and_large_state(small, large):
+    def trip(i, state):
+        a, b, large = state
+        a = lax.cond(i % 3 == 0, lambda: jnp.sort(a) + 1, lambda: a - large[i, :3])
+        return b + large.max(), a, large.at[i].add(a[0])
+
+    return lax.fori_loop(0, 7, trip, (small, -small, large))
+
+
+@pytest.mark.parametrize("pauses_at_each_step", [False, True])
+def test_state_in_registers_survives_pauses_and_calls(pauses_at_each_step):
+    module = traced(small_and_large_state, (3,), (7, 9000))
+    arguments = random_arguments(module)
+    run = Executable(prepared(module), profile=pauses_at_each_step)
+    assert_same(run(*arguments), hlo.evaluate(module, *arguments))
+
+
+def test_a_copy_that_widens_a_tuple_converts():
+    module = entry_module("""t = (f32[2]) parameter(0)
+        ROOT c = (f64[2]) copy(t)""")
+    (result,) = leaves(hlo.compile(module)((np.float32([1, 2]),)))
+    assert_same(result, np.float64([1, 2]))
+
+
+def test_interpreting_in_place_of_compiling_is_announced():
+    module = entry_module("x = f32[?] parameter(0)\nROOT y = f32[?] negate(x)")
+    with pytest.warns(hlo.HloWarning, match="the reference engine will run"):
+        assert_same(hlo.compile(module)(np.float32([1])), np.float32([-1]))

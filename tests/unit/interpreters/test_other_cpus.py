@@ -1,0 +1,123 @@
+"""Code for other processors: LLVM must take all of it, and what this one can run must be right."""
+
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from random_modules import ODD_SIZES, random_module
+from support import assert_same, entry_module, native, reducer
+
+import hlo_dialect as hlo
+from hlo_dialect.interpreters.native.llvm.arithmetic import is_generated
+from hlo_dialect.interpreters.native.llvm.target import Target, host_target, object_code
+from hlo_dialect.interpreters.native.runtime.engine import Executable, to_llvm
+from hlo_dialect.interpreters.random_inputs import random_arguments
+from hlo_dialect.tools.engines.compiler import prepared
+from hlo_dialect.values.element_types import ARRAY_TYPES
+
+V2 = frozenset({"sse4.2", "popcnt"})
+V3 = V2 | {"avx", "avx2", "bmi2", "f16c", "fma"}
+V4 = V3 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512vnni", "avx512bf16", "avx512vbmi2"}
+LINUX = "x86_64-unknown-linux-gnu"
+TARGETS = {
+    "x86-64-v2": Target(LINUX, "x86-64-v2", V2, 1),
+    "x86-64-v3": Target(LINUX, "x86-64-v3", V3, 2),
+    "sapphirerapids": Target(LINUX, "sapphirerapids", V4 | {"avx512fp16"}, 7),
+    "znver4": Target(LINUX, "znver4", V4 | {"sse4a"}, 3),
+    "aarch64": Target("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}), 4),
+}
+OTHER_SYSTEMS = {
+    "macos": Target("arm64-apple-darwin23.0.0", "apple-m1", frozenset({"neon"}), 8),
+    "windows": Target("x86_64-pc-windows-msvc", "x86-64-v3", V3, 2),
+}
+LENGTHS = range(1, 34)
+LARGE = {"sizes": (*ODD_SIZES, 130, 257, 1000), "most_elements": 400_000, "steps": 8}
+each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+
+
+def check(module, arguments, target):
+    """A fault in LLVM ends the process, which fails the test."""
+    fused, host = prepared(module, target), host_target()
+    if target.triple == host.triple and target.features <= host.features:
+        assert_same(Executable(fused, target=target)(*arguments), hlo.evaluate(module, *arguments))
+    else:
+        assert len(object_code(to_llvm(fused, target), target, promoted="run")) > 200
+
+
+def tails(element):
+    """For each length, arithmetic, a round trip through another type, a choice and a reduction."""
+    other = "f32" if element != "f32" else "bf16"
+    lines = [
+        f"""a{n} = {element}[{n}] parameter({2 * n - 2})
+        b{n} = {element}[{n}] parameter({2 * n - 1})
+        c{n} = maximum(multiply(a{n}, b{n}), b{n})
+        d{n} = {element}[{n}] convert({other}[{n}] convert(c{n}))
+        less{n} = compare(a{n}, b{n}), direction=LT
+        e{n} = select(less{n}, add(d{n}, b{n}), a{n})
+        least{n} = reduce(a{n}, {element}[] constant(1)), dimensions={{0}}, to_apply=minimum"""
+        for n in LENGTHS
+    ]
+    results = ", ".join(f"e{n}, least{n}" for n in LENGTHS)
+    return entry_module("\n".join([*lines, f"r = tuple({results})"]), reducer("minimum", element))
+
+
+@each_target
+@pytest.mark.parametrize(
+    "element", [name for name, each in ARRAY_TYPES.items() if is_generated(each, TARGETS["znver4"])]
+)
+def test_every_type_and_tail(element, target):
+    module = tails(element)
+    check(module, random_arguments(module), target)
+
+
+@each_target
+@settings(max_examples=settings().max_examples // 2)
+@given(st.integers(0, 2**32), st.sampled_from([{"sizes": LENGTHS}, LARGE]))
+def test_random_modules(target, seed, options):
+    check(*random_module(seed, **options), target)
+
+
+@pytest.mark.parametrize("target", OTHER_SYSTEMS.values(), ids=OTHER_SYSTEMS)
+def test_other_systems(target):
+    check(*random_module(0, **LARGE), target)
+
+
+def test_on_windows_the_code_is_elf(monkeypatch):
+    """llvmlite goes by `os.name`, and can load nothing else there."""
+    from llvmlite.binding import targets
+
+    monkeypatch.setattr(targets, "os", type("os", (), {"name": "nt"}))
+    assert object_code("", OTHER_SYSTEMS["windows"]).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("size", [4, 100])
+def test_a_little_bf16(size):
+    module = entry_module(f"a = bf16[{size}] parameter(0) r = add(multiply(a, a), a)")
+    arguments = random_arguments(module)
+    assert_same(native(module, *arguments), hlo.evaluate(module, *arguments))
+
+
+ENDLESS = """ENTRY e {
+  x = f32[] parameter(0)
+  i = f32[1000000,1000000] iota(), iota_dimension=1
+  j = f32[1000000,1000000] iota(), iota_dimension=0
+  r = reduce(sine(multiply(i, j)), x), dimensions={1}, to_apply=add
+}"""
+INTERRUPTING = """
+import os, signal, sys, threading
+import hlo_dialect as hlo
+run = hlo.compile(hlo.parse(sys.argv[1]))
+threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    run(0.0)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_ctrl_c_ends_a_kernel_that_would_take_hours():
+    command = [sys.executable, "-c", INTERRUPTING, reducer("add") + ENDLESS]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout == "interrupted\n"

@@ -1,0 +1,1 @@
+"""Whether results agree, and which pass or instruction is at fault if not."""

@@ -1,0 +1,188 @@
+"""Whether two results differ by more than the three freedoms can explain.
+
+No one tolerance would do: a sum that cancels has no correct digits, while `x + 0` must keep even
+the sign of a zero. So the module is run again with noise in just the ops that have a freedom.
+An element that the noise never moves must be equal bit for bit; the others may stray as far as
+the noise took them, and a little further.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.interpreter import Interpreter, OpImplResult, PythonValues
+from xdsl.ir import Operation
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.kernel_kinds import TRANSCENDENTAL
+from hlo_dialect.computations import nested_ops
+from hlo_dialect.errors import HloError
+from hlo_dialect.interpreters.arguments import leaves
+from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
+from hlo_dialect.interpreters.reference.numerics import convert, element_of, widest
+from hlo_dialect.tools.checking.comparison import identical
+from hlo_dialect.values.element_types import Array
+from hlo_dialect.values.literals import Value
+
+_TRIALS = 24
+_MANY_ELEMENTS = 1000
+# The noise is up to this many units in the last place, and the margin this many times its effect.
+_ULPS = 4
+_MARGIN = 4
+# What stands in, in turn, for a value that an overflow could have made anything.
+_ANYTHING = (np.nan, 0.0, np.inf, -np.inf, 1.0, -1.0)
+
+_SUMMING = (
+    ops.BatchNormOp,
+    ops.CholeskyOp,
+    ops.ConvolutionOp,
+    ops.DotLikeOp,
+    ops.FftOp,
+    ops.TriangularSolveOp,
+)
+_COMBINING = (ops.ReducingOp, ops.ScatterOp, ops.SelectAndScatterOp)
+_ADDING = (ops.AddOp, ops.SubtractOp)
+
+
+def _has_free_order(op: Operation) -> bool:
+    if isinstance(op, _COMBINING):
+        return any(
+            isinstance(inner, (*_ADDING, ops.MultiplyOp, ops.CallOp)) for inner in nested_ops(op)
+        )
+    return isinstance(op, _SUMMING)
+
+
+def _may_be_fused(op: Operation) -> bool:
+    uses = op.results[0].uses if isinstance(op, ops.MultiplyOp) else ()
+    return any(isinstance(use.operation, _ADDING) for use in uses)
+
+
+class _NoisyInterpreter(ReferenceInterpreter):
+    """Trials come in pairs, with the same noise in opposite directions."""
+
+    def __init__(self, module: ModuleOp, trial: int, max_steps: int | None) -> None:
+        super().__init__(module, max_steps=max_steps)
+        self.listeners = (Interpreter.Listener(),)  # With one, every op goes through `_run_op`.
+        self._generator = np.random.default_rng(trial // 2)
+        self._direction = (-1) ** trial
+        self._anything = _ANYTHING[trial % len(_ANYTHING)]
+
+    def _run_op(self, op: Operation, inputs: PythonValues) -> OpImplResult:
+        is_reordered = _has_free_order(op)
+        is_approximate = isinstance(op, TRANSCENDENTAL)
+        if not (is_reordered or is_approximate or _may_be_fused(op)):
+            return super()._run_op(op, inputs)
+        with np.errstate(all="ignore"):
+            outcome = super()._run_op(op, self._noisy(inputs) if is_reordered else inputs)
+            result = self._noisy(outcome.values[0], flips_zeros=isinstance(op, _SUMMING))
+            if is_reordered and any(map(_may_overflow, leaves(inputs))):
+                result = self._unknown(result, True)
+            elif isinstance(op, ops.MultiplyOp):
+                result = self._unknown(result, _left_the_range(outcome.values[0], inputs))
+        return outcome._replace(values=(result,))
+
+    def _noisy(self, value: Any, *, flips_zeros: bool = False) -> Any:
+        if isinstance(value, tuple):
+            return tuple(self._noisy(each, flips_zeros=flips_zeros) for each in value)
+        if not (element := element_of(value)).is_inexact:
+            return value
+        wide = widest(value)
+        ulps = self._direction * self._generator.uniform(-_ULPS, _ULPS, (2, *value.shape))
+        ulps += np.sign(ulps)
+        step = (ulps[0] + 1j * ulps[1] if element.is_complex else ulps[0]) * _ulp(value)
+        zeros = np.where(ulps[0] < 0, -wide, wide) if flips_zeros else wide
+        moved = np.where(wide == 0, zeros, np.where(np.isfinite(wide), wide + step, wide))
+        return convert(moved, element)
+
+    def _unknown(self, value: Any, where: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(self._unknown(each, where) for each in value)
+        element = element_of(value)
+        return (
+            convert(np.where(where, self._anything, widest(value)), element)
+            if element.is_inexact
+            else value
+        )
+
+
+def _ulp(array: Array) -> Any:
+    info = element_of(array).component.float_info
+    return np.maximum(np.abs(widest(array)) * float(info.eps), float(info.smallest_subnormal))
+
+
+def _may_overflow(array: Array) -> bool:
+    """Whether a sum of products of such elements could overflow in one order and not in another."""
+    if not (element := element_of(array)).is_inexact:
+        return False
+    magnitudes = np.abs(widest(array))
+    limit = float(element.component.float_info.max) ** 0.5 / 2
+    return bool(((magnitudes > limit) & np.isfinite(magnitudes)).any())
+
+
+def _left_the_range(product: Array, factors: Sequence[Array]) -> Any:
+    """Where a product overflowed or vanished, which inside a fused multiply-add it would not."""
+    x, y, result = map(widest, (*factors, product))
+    is_ordinary = np.isfinite(x) & np.isfinite(y) & (x != 0) & (y != 0)
+    return is_ordinary & (~np.isfinite(result) | (result == 0))
+
+
+class _Leeway:
+    """How far each element of one result has been seen to move."""
+
+    def __init__(self, expected: Array) -> None:
+        self.expected = expected
+        self.is_float = element_of(expected).is_inexact
+        # Negative where it has not moved at all, and infinite where it may be anything.
+        self.distance = np.full(expected.shape, -1.0)
+
+    def _distance_to(self, other: Array) -> Any:
+        with np.errstate(all="ignore"):
+            apart = np.abs(widest(other) - widest(self.expected)) if self.is_float else np.inf
+        return np.where(
+            identical(other, self.expected), -1, np.nan_to_num(apart, nan=np.inf, posinf=np.inf)
+        )
+
+    def widen(self, noisy: Array) -> None:
+        if noisy.shape != self.expected.shape:
+            self.distance[...] = np.inf
+        else:
+            self.distance = np.asarray(np.maximum(self.distance, self._distance_to(noisy)))
+
+    def exceeded_by(self, actual: Array) -> Array:
+        rounding = 2 * np.nan_to_num(_ulp(self.expected), posinf=0) if self.is_float else 0
+        with np.errstate(all="ignore"):
+            allowed = np.where(self.distance < 0, -1, _MARGIN * self.distance + rounding)
+        return np.asarray(self._distance_to(actual) > allowed)
+
+
+def unexplained_differences(
+    module: ModuleOp,
+    arguments: Sequence[Value],
+    expected: Value,
+    actual: Value,
+    *,
+    max_steps: int | None = None,
+    is_ordinary: bool = False,
+) -> list[Array]:
+    """For each leaf, where `actual` is further from the module's result than it is free to be.
+
+    On ordinary arguments, which meet no overflow, a gross difference is believed sooner.
+    """
+    pairs = list(zip(leaves(actual), map(_Leeway, leaves(expected)), strict=True))
+    wrong = [leeway.exceeded_by(array) for array, leeway in pairs]
+    gross = max(sum(map(np.count_nonzero, wrong)) // 2, _MANY_ELEMENTS)
+    for trial in range(_TRIALS):
+        left = sum(map(np.count_nonzero, wrong))
+        if not left or (is_ordinary and trial >= 2 and left > gross):
+            break
+        try:
+            noisy = _NoisyInterpreter(module, trial, max_steps).run(arguments)
+        except HloError:
+            continue  # The noise kept a loop going.
+        for array, (_, leeway) in zip(leaves(noisy), pairs, strict=True):
+            leeway.widen(array)
+        wrong = [leeway.exceeded_by(array) for array, leeway in pairs]
+    return wrong

@@ -1,0 +1,184 @@
+"""hlo-opt: reads a module, runs passes over it, and writes it in some form."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+
+from xdsl.passes import ModulePass, get_pass_option_infos
+
+from hlo_dialect.errors import HloError, HloWarning
+from hlo_dialect.passes.registry import find_pass, pass_names
+from hlo_dialect.passes.trimming.extraction import Extract
+from hlo_dialect.passes.trimming.stripping import ElideConstants, StripLayouts, StripMetadata
+from hlo_dialect.tools.commands import cli
+from hlo_dialect.tools.commands.pipeline import (
+    add_pipeline_arguments,
+    passes_of,
+    run_pipeline,
+    working_on,
+)
+from hlo_dialect.tools.io.files import check_writable, read_source, write_text
+from hlo_dialect.tools.io.formats import Source, chosen_module
+from hlo_dialect.tools.io.stages import STAGES
+
+_SEPARATOR = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
+_ONLY_COMMENTS = re.compile(r"(?:\s++|//[^\n]*+)*+")
+
+
+def make_parser() -> ArgumentParser:
+    parser = cli.make_parser("hlo-opt", "Run passes over an HLO module, and write the result.")
+    add_pipeline_arguments(parser)
+    add = parser.add_argument
+    cli.add_output_argument(
+        parser, default="-", metavar="FILE", help="where to write (default: standard output)"
+    )
+    add("--stage", help=f"what to write: {', '.join(STAGES)} (default: the form that was read)")
+    add(
+        "--split-input-file",
+        action="store_true",
+        help="read the parts between '// -----' lines as separate modules",
+    )
+    cli.add_inputs_argument(parser, "arguments that give symbolic shapes their sizes")
+    add("--list-passes", action="store_true", help="list the passes and their options")
+    add("--list-stages", action="store_true", help="list what --stage can write")
+    add = parser.add_argument_group("for reading, applied after the passes").add_argument
+    add("--strip-metadata", action="store_true", help="leave out metadata and stack frames")
+    add(
+        "--strip-layouts",
+        action="store_true",
+        help="leave out layouts; bitcasts become reshapes and transposes",
+    )
+    add(
+        "--elide-constants",
+        action="store_true",
+        help="write constants of more than ten elements as {...}",
+    )
+    add("--computation", metavar="NAME", help="cut this computation out, as a module")
+    add(
+        "--instruction",
+        metavar="NAME",
+        help="cut this instruction, or COMPUTATION/NAME, and its operands out, as a module",
+    )
+    add(
+        "--depth",
+        type=cli.count,
+        metavar="N",
+        help="with --instruction: keep N levels of operands (default: all)",
+    )
+    add = parser.add_argument_group("for the stages dot, svg and html").add_argument
+    add("--around", metavar="NAME", help="draw what is near this instruction, or COMPUTATION/NAME")
+    add("--radius", type=cli.count, metavar="N", help="with --around: go N edges far (default: 3)")
+    add("--color-by", choices=("kind", "sharding"), help="what colours mean (default: kind)")
+    add("--label", metavar="TEXT", help="the title (default: the module's name)")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_command(make_parser(), _run, argv)
+
+
+def _run(options: Namespace) -> int:
+    if options.list_passes or options.list_stages:
+        print(*(_describe_passes() if options.list_passes else _describe_stages()), sep="\n")
+        return 0
+    _check_flags(options)
+    passes = passes_of(options)
+    check_writable(options.output)
+    whole = read_source(options.file)
+    parts = _split(whole) if options.split_input_file else [whole]
+    sources = [module for part in parts for module in part.modules()]
+    if options.module or _writes_one_module(options.stage):
+        sources = [chosen_module(sources, options.module, "--module=")]
+    outputs, failed = [], False
+    for source in sources:
+        try:
+            outputs.append(_process(source, passes, options))
+        except HloError as error:
+            cli.report("hlo-opt", error)
+            failed = True
+    if not failed or options.output == "-":
+        write_text(options.output, "\n// -----\n\n".join(outputs))
+    return int(failed)
+
+
+def _check_flags(options: Namespace) -> None:
+    """Not while the arguments are parsed, since `--load` may register a renderer."""
+    stage, need = options.stage, cli.require_usage
+    need(stage in (None, *STAGES), f"unknown stage '{stage}' (choose from {', '.join(STAGES)})")
+    draws = stage is not None and STAGES[stage].draws
+    for key in ("around", "radius", "color_by", "label"):
+        flag = f"--{key.replace('_', '-')}"
+        need(draws or getattr(options, key) is None, f"{flag} needs --stage=dot, svg or html")
+    need(options.radius is None or options.around is not None, "--radius needs --around")
+    need(options.depth is None or options.instruction, "--depth needs --instruction")
+    need(
+        not (options.split_input_file and _writes_one_module(stage)),
+        f"--stage={stage} writes one module to a file, so it cannot --split-input-file",
+    )
+
+
+def _writes_one_module(stage: str | None) -> bool:
+    return stage == "cost-json" or (stage not in (None, "dot") and STAGES[stage or ""].draws)
+
+
+def _process(source: Source, passes: Sequence[ModulePass], options: Namespace) -> str:
+    with working_on(source, options) as module:
+        run_pipeline(module, passes, options, source.form)
+        for each in _reading_aids(options):
+            each.run(module)
+        if options.stage is None:
+            _warn_of_misleading_name(options.output, source.form)
+        return STAGES[options.stage or source.form].write(module, options)
+
+
+def _warn_of_misleading_name(path: str, form: str) -> None:
+    named = os.path.splitext(path.removesuffix(".gz"))[1].removeprefix(".")
+    if named in STAGES and named != form and (named, form) != ("mlir", "stablehlo"):
+        message = f"writing {form}, the form that was read, to {path}; try --stage={named}"
+        warnings.warn(message, HloWarning, 2)
+
+
+def _reading_aids(
+    options: Namespace,
+) -> Iterator[Extract | StripMetadata | StripLayouts | ElideConstants]:
+    if options.computation or options.instruction:
+        computation, _, instruction = (options.instruction or "").rpartition("/")
+        yield Extract(computation or options.computation, instruction or None, options.depth)
+    if options.strip_metadata:
+        yield StripMetadata()
+    if options.strip_layouts:
+        yield StripLayouts()
+    if options.elide_constants:
+        yield ElideConstants()
+
+
+def _split(source: Source) -> list[Source]:
+    parts, line = [], 1
+    for text in _SEPARATOR.split(source.text):
+        if not _ONLY_COMMENTS.fullmatch(text):
+            parts.append(Source(source.filename, text, first_line=line))
+        line += text.count("\n")
+    return parts or [source]
+
+
+def _describe_passes() -> Iterator[str]:
+    for name in pass_names():
+        pass_type = find_pass(name)
+        summary = (inspect.getdoc(pass_type) or "").partition("\n")[0]
+        yield f"{name:36}{summary}"
+        for option in get_pass_option_infos(pass_type):
+            yield f"    {option.name}={option.default_value}"
+
+
+def _describe_stages() -> Iterator[str]:
+    return (f"{name:12}{stage.summary}" for name, stage in STAGES.items())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Getting a module ready for an engine, and picking the engine."""

@@ -1,0 +1,1 @@
+"""Reading modules and arrays in every form, and writing them."""

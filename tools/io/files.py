@@ -1,0 +1,93 @@
+"""Reading modules from files, and writing results without ever leaving half a file."""
+
+from __future__ import annotations
+
+import errno
+import gzip
+import os
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from hlo_dialect.errors import HloError, require
+from hlo_dialect.limits import MAX_TEXT_BYTES
+from hlo_dialect.tools.io.formats import Source, chosen_module
+
+_TOO_LARGE = "it is larger than the limit of 1 GiB"
+
+
+def read_bytes(path: str) -> bytes:
+    """The contents of a file, unzipped if its name ends in .gz. `-` is standard input."""
+    try:
+        if path == "-":
+            require(sys.stdin, "cannot read standard input: it is closed")
+            data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1)
+        elif os.stat(path).st_size > MAX_TEXT_BYTES:
+            raise HloError(f"cannot read {path}: {_TOO_LARGE}")
+        else:
+            with gzip.open(path) if path.endswith(".gz") else open(path, "rb") as stream:
+                data = stream.read(MAX_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise HloError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise HloError(f"cannot read {path}: {_TOO_LARGE}")
+    return data
+
+
+def read_source(path: str) -> Source:
+    return Source.of(read_bytes(path), "<stdin>" if path == "-" else path)
+
+
+def read_module_source(path: str, choice: str | None) -> Source:
+    """The one module of a file, or the one that `--module` picks."""
+    return chosen_module(read_source(path).modules(), choice, "--module=")
+
+
+def check_writable(path: str) -> None:
+    """Refuse an output before the work that would be lost. Renaming alone would not heed modes."""
+    if path == "-":
+        return
+    place = path if os.path.exists(path) else Path(path).resolve().parent
+    if path.endswith(os.sep) or os.path.isdir(path):
+        code = errno.EISDIR
+    elif not os.access(place, os.W_OK):
+        code = errno.EACCES if os.path.exists(place) else errno.ENOENT
+    else:
+        return
+    raise HloError(f"cannot write {path}: {os.strerror(code)}")
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """A stream that replaces the file only once it is complete. `-` is standard output."""
+    if path == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            with open(path, "wb") as device:
+                yield device
+            return
+        target = Path(path).resolve()
+        with tempfile.TemporaryDirectory(prefix=".hlo-", dir=target.parent) as folder:
+            with open(draft := Path(folder, "draft"), "wb") as stream:
+                yield stream
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise HloError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_text(path: str, text: str) -> None:
+    data = text.encode(errors="surrogateescape")
+    with replacing(path) as stream:
+        stream.write(gzip.compress(data, mtime=0) if path.endswith(".gz") else data)

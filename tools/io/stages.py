@@ -1,0 +1,54 @@
+"""What `hlo-opt --stage` can write."""
+
+from __future__ import annotations
+
+import importlib
+from argparse import Namespace
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.text import to_hlo_text, to_mlir
+
+_DRAWING = "graph.drawing.write_drawing"
+
+
+class Stage(NamedTuple):
+    """`writer` names a `function(module, options) -> str` in `tools`, imported when it is used."""
+
+    writer: str
+    summary: str
+
+    def write(self, module: ModuleOp, options: Namespace) -> str:
+        home, _, name = self.writer.rpartition(".")
+        writer = getattr(importlib.import_module(f"hlo_dialect.tools.{home}"), name)
+        text: str = writer(module, options)
+        return text
+
+    @property
+    def draws(self) -> bool:
+        return self.writer == _DRAWING
+
+
+# `register_renderer` adds to these.
+STAGES = {
+    "hlo": Stage("io.stages.write_hlo", "HLO text, which XLA reads"),
+    "mlir": Stage("io.stages.write_mlir", "this dialect's MLIR"),
+    "stablehlo": Stage("xla.jax_bridge.write_stablehlo", "StableHLO (needs the jax extra)"),
+    "dot": Stage(_DRAWING, "a graph in Graphviz's language"),
+    "svg": Stage(_DRAWING, "that graph laid out (needs the graph extra)"),
+    "html": Stage(_DRAWING, "a page to explore a module of any size in, offline"),
+    "cost": Stage(
+        "reports.cost_report.write_table", "FLOPs, bytes and memory, by instruction and line"
+    ),
+    "cost-json": Stage("reports.cost_report.write_json", "all of those figures, as JSON"),
+    "llvm": Stage("engines.compiler.write_llvm", "the LLVM IR that the native engine generates"),
+}
+
+
+def write_hlo(module: ModuleOp, options: Namespace) -> str:
+    return to_hlo_text(module, layouts=not options.strip_layouts)
+
+
+def write_mlir(module: ModuleOp, options: Namespace) -> str:
+    return to_mlir(module)

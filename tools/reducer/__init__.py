@@ -1,0 +1,1 @@
+"""How `hlo-reduce` shrinks a module that fails."""

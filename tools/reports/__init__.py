@@ -1,0 +1,1 @@
+"""Text for people: costs, differences, and arrays in brief."""
