@@ -74,8 +74,7 @@ def _read(block: Block, parameter: int) -> list[Binding]:
             bindings[-1].check(block)
         except HloError as error:
             message = f"parameter {parameter} has the binding '{clipped(text)}': {error.message}"
-            offset = block.args[parameter].__dict__.get("source_offset")
-            raise HloError(message, offset=offset) from None
+            raise HloError(message, location=block.args[parameter].location) from None
     return bindings
 
 

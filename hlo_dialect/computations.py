@@ -20,8 +20,10 @@ from hlo_dialect.errors import HloError, require_module, suggestion
 from hlo_dialect.values.layouts import Layout, Layouts
 from hlo_dialect.values.metadata import Fields
 from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.xdsl_private import Note, nested_ops, set_name_hint
 
 _NO_ATTRIBUTES = DictionaryAttr({})
+_FUNCTIONS_BY_NAME = Note[dict[str, FuncOp]]("functions")
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.-]")
 
 
@@ -41,7 +43,7 @@ def set_name(value: SSAValue, name: str | None) -> None:
     # xDSL drops a final `_12` from a hint. A `$`, which HLO names cannot hold, shields it.
     if name and name[-1].isdigit() and name.rstrip("0123456789").endswith("_"):
         name += "$"
-    value._name = name  # The setter would only repeat these checks, at a cost.
+    set_name_hint(value, name)
 
 
 def holder(block: Block) -> Operation:
@@ -216,41 +218,14 @@ def enclosing_module(op: Operation) -> ModuleOp:
 
 def find_function(module: ModuleOp, name: str) -> FuncOp:
     """Look a function up by name. xDSL's own lookup scans the module each time."""
-    table: dict[str, FuncOp] = module.__dict__.get("_hlo_functions", {})
+    table: dict[str, FuncOp] = _FUNCTIONS_BY_NAME.get(module) or {}
     found = table.get(name)
     if found is None or found.parent is not module.body.block or found.sym_name.data != name:
         table = {function.sym_name.data: function for function in functions(module)}
-        module.__dict__["_hlo_functions"] = table
+        _FUNCTIONS_BY_NAME.set(module, table)
         if name not in table:
             raise HloError(f"the module has no computation '{name}'{suggestion(name, table)}")
     return table[name]
-
-
-def ops_in(block: Block) -> list[Operation]:
-    """The ops directly in `block`. Faster than xDSL's iterator, and safe while ops are erased."""
-    found, op = [], block.first_op
-    while op is not None:
-        found.append(op)
-        op = op._next_op
-    return found
-
-
-def nested_ops(scope: Operation | Block) -> list[Operation]:
-    """Every op inside `scope`, each before those in its regions. Faster than xDSL's `walk`."""
-    found: list[Operation] = []
-
-    def visit(block: Block) -> None:
-        op = block.first_op
-        while op is not None:
-            found.append(op)
-            for region in op.regions:
-                for inner in region.blocks:
-                    visit(inner)
-            op = op._next_op
-
-    for block in [scope] if isinstance(scope, Block) else _blocks_of(scope):
-        visit(block)
-    return found
 
 
 def nested_blocks(scope: Operation) -> list[Block]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from xdsl.utils.exceptions import VerifyException
+
 if TYPE_CHECKING:
-    from xdsl.ir import Operation
+    from xdsl.ir import Attribute, Operation
 
 _EXCERPT_WIDTH = 100
 
@@ -16,20 +19,27 @@ class HloError(ValueError):
     """A fault of the input: its text, its shapes, the arguments, or what was asked of it."""
 
     def __init__(
-        self, message: str, *, op: Operation | None = None, offset: int | None = None
+        self,
+        message: str,
+        *,
+        op: Operation | None = None,
+        offset: int | None = None,
+        location: Attribute | None = None,
     ) -> None:
+        """Its place is an `offset` in the text that is being read, a `location`, or the op's."""
         super().__init__(message)
         self.message = message
         self.op = op
         self.offset = offset
+        self.location = op.location if location is None and op is not None else location
         self.place: str | None = None
         self.excerpt = ""
 
     def locate(self, text: str, filename: str, first_line: int = 1) -> HloError:
         """Add the line and column, given the text that the module was read from."""
         offset = self.offset
-        if offset is None:
-            offset = getattr(self.op, "source_offset", None)
+        if offset is None and self.location is not None:
+            offset = _offset_of(self.location, text, filename, first_line)
         if self.place is None and offset is not None:
             self.place, self.excerpt = _describe_position(text, offset, filename, first_line)
         return self
@@ -40,8 +50,33 @@ class HloError(ValueError):
         return f"{self.place}: error: {self.message}\n{self.excerpt}"
 
 
+class VerificationError(HloError, VerifyException):
+    """A module breaks a rule of HLO. xDSL's tools know it as a `VerifyException`."""
+
+
+@contextmanager
+def verifying() -> Iterator[None]:
+    try:
+        yield
+    except HloError as error:
+        raise VerificationError(
+            error.message, op=error.op, offset=error.offset, location=error.location
+        ) from None
+
+
 class HloWarning(UserWarning):
     """Something in the input that is kept or ignored without being understood."""
+
+
+def _offset_of(location: Attribute, text: str, filename: str, first_line: int) -> int | None:
+    from xdsl.dialects.builtin import FileLineColLoc, FusedLoc
+
+    if isinstance(location, FusedLoc):
+        location = next(iter(location.locations), location)  # type: ignore[call-overload]
+    if not isinstance(location, FileLineColLoc) or location.filename.data != filename:
+        return None
+    above = text.split("\n", location.line.data - first_line)[:-1]
+    return sum(map(len, above)) + len(above) + location.column.data - 1
 
 
 def _describe_position(text: str, offset: int, filename: str, first_line: int) -> tuple[str, str]:

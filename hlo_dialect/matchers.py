@@ -29,6 +29,7 @@ from hlo_dialect.errors import suggestion
 from hlo_dialect.ops.base import op_type_named
 from hlo_dialect.ops.linear_algebra import ProductOp
 from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.xdsl_private import operands_of
 
 __all__ = ["Matcher", "anything", "constant", "instruction", "variables"]
 
@@ -110,9 +111,9 @@ class Matcher:
         return True
 
     def bind(self, value: SSAValue, bindings: Bindings, seen: list[ops.HloOp]) -> bool:
-        return self._accept(value, bindings)
+        return self.accept(value, bindings)
 
-    def _accept(self, found: Any, bindings: Bindings) -> bool:
+    def accept(self, found: Any, bindings: Bindings) -> bool:
         for test in self.tests:
             if not test(found):
                 return False
@@ -146,8 +147,8 @@ class _Constant(Matcher):
         if (scalar := splat_of(value)) is None:
             return False
         if isinstance(self.number, Matcher):
-            return self.number._accept(scalar.item(), bindings) and self._accept(value, bindings)
-        return _is_same(scalar.item(), self.number) and self._accept(value, bindings)
+            return self.number.accept(scalar.item(), bindings) and self.accept(value, bindings)
+        return _is_same(scalar.item(), self.number) and self.accept(value, bindings)
 
 
 def _is_same(found: Any, wanted: Any) -> bool:
@@ -193,7 +194,7 @@ class OpMatcher(Matcher):
         op = value.owner
         if not isinstance(op, self.op_types):
             return False
-        operands = op._operands
+        operands = operands_of(op)
         spare = len(operands) - len(self.operands)
         if spare < 0 or (spare and not self.has_more_operands):
             return False
@@ -204,7 +205,7 @@ class OpMatcher(Matcher):
         for name, wanted in self.properties.items():
             if getattr(op, name) != wanted:
                 return False
-        return self._accept(op, bindings)
+        return self.accept(op, bindings)
 
 
 def is_plain(op: ops.HloOp) -> bool:
@@ -214,7 +215,10 @@ def is_plain(op: ops.HloOp) -> bool:
     if op.unknown_attributes or (isinstance(op, ProductOp) and any(op.roundings)):
         return False
     result = op.shape
-    shapes, is_uniform = [result, *map(shape_of, op._operands)], result.is_array and not op.regions
+    shapes, is_uniform = (
+        [result, *map(shape_of, operands_of(op))],
+        result.is_array and not op.regions,
+    )
     for shape in shapes:
         if not (shape.is_static and shape.size):
             return False

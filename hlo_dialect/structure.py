@@ -1,27 +1,31 @@
-"""Making, cloning and comparing ops in bulk, where xDSL's general routines are slow or lax."""
+"""Cloning and comparing ops in bulk, where xDSL's general routines are slow or lax."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import (
-    Attribute,
     Block,
     BlockArgument,
     Operation,
     OpResult,
     Region,
     SSAValue,
-    SSAValues,
-    Use,
 )
 
 from hlo_dialect.computations import attributes_of
 from hlo_dialect.ops import ConstantOp, HloOp, ReturnOp
+from hlo_dialect.xdsl_private import (
+    append,
+    assemble,
+    has_successors,
+    operands_of,
+    set_name_hint,
+)
 
 OpT = TypeVar("OpT", bound=Operation)
 ValueMap = dict[SSAValue, SSAValue]
@@ -42,50 +46,19 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def assemble(
-    op_type: type[OpT],
-    operands: Sequence[SSAValue],
-    result_types: Sequence[Attribute],
-    properties: dict[str, Attribute],
-    attributes: dict[str, Attribute],
-) -> OpT:
-    """`Operation.create` at a third of the cost. It keeps the dictionaries that it is given."""
-    op = op_type.__new__(op_type)
-    op._operands = SSAValues(operands)
-    op._operand_uses = tuple([Use(op, position) for position in range(len(operands))])
-    for operand, use in zip(operands, op._operand_uses, strict=True):
-        operand.add_use(use)
-    op.results = SSAValues([OpResult(each, op, i) for i, each in enumerate(result_types)])
-    op.properties = properties
-    op.attributes = attributes
-    op.location = UNKNOWN_LOC
-    return op
-
-
-def append(block: Block, op: Operation) -> None:
-    """`Block.add_op` for a new op, without the search for a cycle."""
-    op.parent, op._prev_op = block, block._last_op
-    if block._last_op is None:
-        block._first_op = op
-    else:
-        block._last_op._next_op = op
-    block._last_op = op
-
-
 def clone_op(op: OpT, mapping: ValueMap) -> OpT:
     """A copy of `op` that reads `mapping`'s values. Its results are added to `mapping`."""
     regions = op.regions
-    if op._successors or (
+    if has_successors(op) or (
         regions and any(each.first_block is not each.last_block for each in regions)
     ):
         return op.clone(mapping)
-    operands = [mapping.get(operand, operand) for operand in op._operands]
+    operands = [mapping.get(operand, operand) for operand in operands_of(op)]
     types = [result.type for result in op.results]
     copy = assemble(type(op), operands, types, dict(op.properties), dict(op.attributes))
     copy.location = op.location
-    copy.__dict__["source_offset"] = op.__dict__.get("source_offset")
     for old, new in zip(op.results, copy.results, strict=True):
-        new._name = old._name
+        set_name_hint(new, old.name_hint)
         mapping[old] = new
     for region in regions:
         copy.add_region(clone_region(region, mapping))
@@ -98,8 +71,8 @@ def clone_region(region: Region, mapping: ValueMap | None = None) -> Region:
     mapping = {} if mapping is None else mapping
     block = Block(arg_types=region.block.arg_types)
     for old, new in zip(region.block.args, block.args, strict=True):
-        new._name = old._name
-        mapping[old] = new
+        set_name_hint(new, old.name_hint)
+        new.location, mapping[old] = old.location, new
     for op in region.block.ops:
         append(block, clone_op(op, mapping))
     return Region(block)
@@ -134,7 +107,7 @@ def block_key(block: Block, *, exact: bool = False) -> Hashable:
     numbers: dict[SSAValue, int] = {value: number for number, value in enumerate(block.args)}
     keys: list[Hashable] = [(each.type, _value_key(each, exact)) for each in block.args]
     for op in block.ops:
-        operands = tuple([numbers.get(operand, operand) for operand in op._operands])
+        operands = tuple([numbers.get(operand, operand) for operand in operands_of(op)])
         keys.append(op_key(op, operands, exact=exact))
         for result in op.results:
             numbers[result] = len(numbers)

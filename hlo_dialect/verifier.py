@@ -10,7 +10,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
 from hlo_dialect.computations import attributes_of, name_of
-from hlo_dialect.errors import HloError, require_module
+from hlo_dialect.errors import HloError, require_module, verifying
 from hlo_dialect.limits import MAX_NESTING
 from hlo_dialect.ops import HloOp, ReturnOp
 from hlo_dialect.ops.checks import check_attributes, check_order
@@ -23,12 +23,14 @@ def verify(module: ModuleOp) -> None:
     """
     require_module(module)
     depths: dict[str, int] = {}
-    for function in callees_first(callee_graph(module)):
-        depth = max((_verify_block(block, depths) for block in function.body.blocks), default=0)
-        depths[function.sym_name.data] = depth
-    for op in module.body.block.ops:
-        if not isinstance(op, FuncOp):
-            check_in_xdsl(op, nested=True)
+    with verifying():
+        for function in callees_first(callee_graph(module)):
+            blocks = function.body.blocks
+            depth = max((_verify_block(block, depths) for block in blocks), default=0)
+            depths[function.sym_name.data] = depth
+        for op in module.body.block.ops:
+            if not isinstance(op, FuncOp):
+                check_in_xdsl(op, nested=True)
 
 
 def _verify_block(block: Block, depths: dict[str, int]) -> int:
@@ -40,8 +42,8 @@ def _verify_block(block: Block, depths: dict[str, int]) -> int:
                 check_attributes(parameter)
             except HloError as error:
                 name = name_of(parameter) or parameter.index
-                offset = parameter.__dict__.get("source_offset")
-                raise HloError(f"%{name} (parameter): {error.message}", offset=offset) from None
+                message = f"%{name} (parameter): {error.message}"
+                raise HloError(message, location=parameter.location) from None
     deepest = 0
     for op in block.ops:
         for region in op.regions:

@@ -13,13 +13,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.computations import entry, nested_ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import describe_parameter
 from hlo_dialect.limits import MAX_RANK
 from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 # With elements of 16 bytes, the widest, the size in bytes still fits 63 bits.
 _MOST_BESIDE_A_ZERO = (1 << 59) - 1

@@ -9,13 +9,14 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
-from hlo_dialect.computations import entry, nested_ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import require
 from hlo_dialect.interpreters.arguments import packed, token
 from hlo_dialect.interpreters.budget import check_array_fits
 from hlo_dialect.values.element_types import PRED, Array, ElementType
 from hlo_dialect.values.literals import Literal, Value
 from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 # Integers are mostly indices and trip counts, so they stay small.
 _LARGEST_INTEGER = 9

@@ -20,6 +20,7 @@ from hlo_dialect.interpreters.arguments import (
     packed,
 )
 from hlo_dialect.interpreters.random_inputs import random_value
+from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.shapes import Shape, shape_of
 from hlo_dialect.values.sharding import Sharding
@@ -28,7 +29,7 @@ from hlo_dialect.values.sharding import Sharding
 def _tiles(sharding: Sharding, dims: Sequence[int]) -> dict[int, tuple[slice, ...]]:
     """Which tile of an array each device holds. The last tiles may reach beyond its end."""
     assert sharding.grid is not None
-    sizes = [-(-dim // count) for dim, count in zip(dims, sharding.tile_counts, strict=True)]
+    sizes = [ceil_div(dim, count) for dim, count in zip(dims, sharding.tile_counts, strict=True)]
     return {
         int(device): tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, sizes, strict=False))
         for index, device in np.ndenumerate(sharding.grid.to_array())

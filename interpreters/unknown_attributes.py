@@ -9,10 +9,10 @@ from xdsl.ir import Attribute
 
 from hlo_dialect import ops
 from hlo_dialect.attributes import HloAttr, VerbatimAttr
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.errors import HloWarning, clipped, printable, suggestion
 from hlo_dialect.ops.base import HINTS_OF_EVERY_OP
 from hlo_dialect.spelling import HEADING_ATTRIBUTES, MODULE_PREFIX
+from hlo_dialect.xdsl_private import nested_ops
 
 _HINTS_OF_COMPUTATIONS = frozenset({"execution_thread", "backend_config"})
 

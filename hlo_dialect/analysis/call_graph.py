@@ -9,10 +9,11 @@ from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from hlo_dialect.computations import find_function, functions, nested_ops
+from hlo_dialect.computations import find_function, functions
 from hlo_dialect.errors import HloError, clipped
 from hlo_dialect.ops import HloOp
 from hlo_dialect.ops.base import blame
+from hlo_dialect.xdsl_private import nested_ops
 
 
 def names_called_by(op: Operation) -> Iterable[str]:

@@ -12,13 +12,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from hlo_dialect import ops
-from hlo_dialect.computations import entry_function, get_attribute, nested_blocks, nested_ops
+from hlo_dialect.computations import entry_function, get_attribute, nested_blocks
 from hlo_dialect.errors import clipped, require
 from hlo_dialect.ops.collectives import CollectiveOp, GroupedOp, PermuteOp
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.values.meshes import Mesh
 from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.xdsl_private import nested_ops
 
 # With a channel, the numbers in these name partitions. Those in the others still name replicas.
 _ACROSS_PARTITIONS = (PermuteOp, ops.AllToAllOp, ops.RaggedAllToAllOp, ops.CollectiveBroadcastOp)

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeVar
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.bindings import bindings_of
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.errors import HloError, require
+from hlo_dialect.ops.base import has_dimension_rule
 from hlo_dialect.values.element_types import S32
-from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import Bounded, Shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 T = TypeVar("T")
-# For each operand, a label for some of its dimensions, as in an einsum.
-Labels: TypeAlias = Sequence[Mapping[int, Hashable]]
 
 # XLA's custom calls from a dynamic array to (the array at its bounds, each size...), and back.
 PAD_TO_STATIC, SLICE_TO_DYNAMIC = "PadToStatic", "SliceToDynamic"
@@ -37,7 +34,7 @@ def has_dynamic_type(value: SSAValue) -> bool:
         return False
 
 
-def is_dynamic(module: ModuleOp) -> bool:
+def is_dynamic(module: Operation) -> bool:
     """Whether any dimension may have less than its declared size."""
     for op in nested_ops(module):
         if isinstance(op, ops.HloOp) and (isinstance(op, RESIZING) or not op.shape.is_static):
@@ -64,83 +61,10 @@ def check_boundary_call(op: ops.CustomCallOp) -> None:
     )
 
 
-def _by_position(dims: Iterable[int]) -> dict[int, Hashable]:
-    return {d: position for position, d in enumerate(dims)}
-
-
-def _all_alike(op: ops.HloOp) -> Labels:
-    return [_by_position(range(shape.rank)) for shape in op.operand_shapes]
-
-
-def _concatenate(op: ops.ConcatenateOp) -> Labels:
-    return [{d: d for d in range(op.shape.rank) if d not in op.dimensions}] * len(op.args)
-
-
-def _dot(op: ops.DotLikeOp) -> Labels:
-    return [
-        _by_position(op.lhs_batch_dims + op.lhs_contracting_dims),
-        _by_position(op.rhs_batch_dims + op.rhs_contracting_dims),
-    ]
-
-
-def _convolution(op: ops.ConvolutionOp) -> Labels:
-    pair = [{op.dim_labels.input.index("f"): 0}, {op.dim_labels.kernel.index("i"): 0}]
-    return pair if op.feature_group_count == 1 else []
-
-
-def _gather(op: ops.GatherOp) -> Labels:
-    return [_by_position(op.operand_batching_dims), _by_position(op.start_indices_batching_dims)]
-
-
-def _scatter(op: ops.ScatterOp) -> Labels:
-    space, count = op.space, len(op.inputs)
-    target, indices, update = op.operand_shapes[count - 1 : count + 2]
-    batching = dict(zip(space.indices_batching_dims, space.operand_batching_dims, strict=True))
-    batch = {d: batching.get(d, ("batch", d)) for d in space.indices_batch_dims(indices.rank)}
-    slices = dict(zip(space.slices_batch_dims(update.rank), batch.values(), strict=True))
-    slices |= {d: ("window", d) for d in space.window_dims}
-    return [*[_by_position(range(target.rank))] * count, batch, *[slices] * count]
-
-
-def _select_and_scatter(op: ops.SelectAndScatterOp) -> Labels:
-    return [{d: d for d, dim in enumerate(op.window) if dim == WindowDim()}] * 2
-
-
-def _batch_norm(op: ops.BatchNormOp) -> Labels:
-    return [each if len(each) > 1 else {0: op.feature_index} for each in _all_alike(op)]
-
-
-def _scan(op: ops.ScanOp) -> Labels:
-    return [_by_position(op.dimensions)] * (len(op.args) - op.num_carries)
-
-
-def _triangular_solve(op: ops.TriangularSolveOp) -> Labels:
-    rows = op.shape.rank - 2
-    batch = _by_position(range(rows))
-    return [batch | {rows: "n", rows + 1: "n"}, batch | {rows + (not op.left_side): "n"}]
-
-
-_LABELS: dict[type[ops.HloOp], Callable[[Any], Labels]] = {
-    **dict.fromkeys((ops.ElementwiseOp, ops.ReducingOp, ops.MapOp, ops.SortOp), _all_alike),
-    ops.ConcatenateOp: _concatenate,
-    ops.DotLikeOp: _dot,
-    ops.ConvolutionOp: _convolution,
-    ops.GatherOp: _gather,
-    ops.ScatterOp: _scatter,
-    ops.SelectAndScatterOp: _select_and_scatter,
-    ops.BatchNormOp: _batch_norm,
-    ops.ScanOp: _scan,
-    ops.TriangularSolveOp: _triangular_solve,
-}
-
-
-def _labeller(op_type: type[ops.HloOp]) -> Callable[[Any], Labels] | None:
-    return next((_LABELS[base] for base in op_type.__mro__ if base in _LABELS), None)
-
-
 def ties_dimensions(op_type: type[ops.HloOp]) -> bool:
-    """Whether such an op needs dimensions of different operands to agree."""
-    return _labeller(op_type) is not None and range(1, 2) != op_type.OPERAND_COUNTS
+    """Whether such an op may need dimensions of different operands to agree."""
+    takes_several = range(1, 2) != op_type.OPERAND_COUNTS
+    return has_dimension_rule(op_type) and op_type.TAKES_ARRAYS and takes_several
 
 
 def agreed_sizes(
@@ -151,11 +75,11 @@ def agreed_sizes(
     The least of them is the one that counts: that is how a broadcast, which has no size of its
     own and so stands at its bound, fits the dynamic value that it meets.
     """
-    labeller = _labeller(type(op))
+    rule = op.dimension_rule()
     places: defaultdict[Hashable, list[tuple[int, int]]] = defaultdict(list)
-    for operand, labels in enumerate(labeller(op) if labeller else ()):
-        for d, label in labels.items():
-            places[label].append((operand, d))
+    for operand, array in enumerate(rule.operands):
+        for d, factors in enumerate(array):
+            places[factors, (operand, d) in rule.may_be_shorter].append((operand, d))
     agreed = list(map(list, sizes))
     for tied in places.values():
         size = agree([sizes[operand][d] for operand, d in tied])

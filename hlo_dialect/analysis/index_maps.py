@@ -23,9 +23,16 @@ from hlo_dialect.analysis.affine import (
     fresh_point,
     linearize,
     point_vars,
+    weighted_sum,
 )
+from hlo_dialect.errors import require
+from hlo_dialect.ops.base import dimension_rule_of
 from hlo_dialect.ops.indexing import IndexSpace
-from hlo_dialect.values.geometry import PadDim, WindowDim
+from hlo_dialect.values.dimension_rules import (
+    Factor,
+    Factors,
+)
+from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import reshape_groups, shape_of
 
 # An index, and the size that it must stay within.
@@ -47,32 +54,56 @@ class Reads(NamedTuple):
     bounds: Sequence[Bound] = ()
 
 
-# These only move elements, so an index map is all there is to them.
-VIEWS = (ops.BroadcastOp, ops.ReshapeOp, ops.TransposeOp, ops.SliceOp, ops.ReverseOp)
+def _by_dimension_rule(op: ops.HloOp, point: Point) -> Reads:
+    if not op.args:
+        return Reads([])
+    rule = dimension_rule_of(op)
+    require(not rule.has_opaque_factors, "{} has no index map", op.opcode)
+    indices: dict[Factor | None, Index] = {None: ZERO}
+    for factors, index in zip(rule.results[0], point, strict=True):
+        indices.update(zip(factors, delinearize(index, [f.size for f in factors]), strict=True))
+    loops: tuple[Var, ...] = ()
+    if rule.reduced:
+        loops, within = fresh_point([factor.size for factor in rule.reduced], point_vars(point))
+        indices.update(zip(rule.reduced, within, strict=True))
+    bounds: list[Bound] = []
+    for factor in rule.windowed:
+        assert factor.window is not None
+        tap, window = indices[factor.taps], factor.window
+        tap = tap * -1 + (window.size - 1) if window.reversed else tap
+        indices[factor], limits = in_window(indices[factor.positions], tap, window, factor.size)
+        bounds += limits
+
+    def point_in(array: Factors) -> Point:
+        if array == rule.results[0]:
+            return point
+        return tuple([linearize([indices[f] for f in d], [f.size for f in d]) for d in array])
+
+    found = [Read(x, point_in(array)) for x, array in zip(op.args, rule.operands, strict=True)]
+    count = len(found) - rule.fillers
+    return Reads(found[:count], found[count:], loops, bounds)
 
 
 @singledispatch
 def reads(op: ops.HloOp, point: Point) -> Reads:
-    """By default an op is element-wise, and its operands may be scalars."""
-    return Reads([Read(x, point if shape_of(x).rank else ()) for x in op.args])
+    """An op whose dimension rule has an opaque factor must register its own."""
+    return _by_dimension_rule(op, point)
 
 
-@reads.register
-def _(op: ops.BroadcastOp, point: Point) -> Reads:
-    return Reads([Read(op.operand, tuple([point[d] for d in op.dimensions]))])
+def has_index_map(op: ops.HloOp) -> bool:
+    is_registered = reads.dispatch(type(op)) is not reads.dispatch(object)
+    return is_registered or not dimension_rule_of(op).has_opaque_factors
 
 
-@reads.register
-def _(op: ops.TransposeOp, point: Point) -> Reads:
-    return Reads(
-        [Read(op.operand, tuple([point[op.dimensions.index(d)] for d in range(len(point))]))]
-    )
-
-
-@reads.register
-def _(op: ops.SliceOp, point: Point) -> Reads:
-    moved = (index * dim.stride + dim.start for index, dim in zip(point, op.slice, strict=True))
-    return Reads([Read(op.operand, tuple(moved))])
+def in_window(
+    position: Index, tap: Index, window: WindowDim, size: int
+) -> tuple[Index, list[Bound]]:
+    """Where the place `tap` of the window at `position` lies, in a dimension of `size`."""
+    dilated = weighted_sum([(position, window.stride), (tap, window.window_dilation)], -window.low)
+    index = dilated // window.base_dilation
+    # A dilated array has holes between its elements.
+    holes = [(dilated % window.base_dilation, 1)] if window.base_dilation > 1 else []
+    return index, [(index, size), *holes]
 
 
 @reads.register
@@ -95,24 +126,6 @@ def reshaped(point: Point, dims: Sequence[int], new_dims: Sequence[int]) -> Poin
         for d, index in zip(new, delinearize(offset, [new_dims[d] for d in new]), strict=True):
             result[d] = index
     return tuple(result)
-
-
-def _unpadded(
-    point: Point, padding: Sequence[PadDim], dims: Sequence[int]
-) -> tuple[Point, list[Bound]]:
-    indices, bounds = [], []
-    for index, (low, _, interior), size in zip(point, padding, dims, strict=True):
-        indices.append((index - low) // (interior + 1))
-        bounds.append((indices[-1], size))
-        if interior:
-            bounds.append(((index - low) % (interior + 1), 1))
-    return tuple(indices), bounds
-
-
-@reads.register
-def _(op: ops.PadOp, point: Point) -> Reads:
-    inner, bounds = _unpadded(point, op.padding, shape_of(op.operand).dims)
-    return Reads([Read(op.operand, inner)], [Read(op.padding_value, ())], bounds=bounds)
 
 
 @reads.register
@@ -181,74 +194,3 @@ def indexed(
 def _(op: ops.GatherOp, point: Point) -> Reads:
     inner, starts = indexed(op.space, op.indices, point, op.slice_sizes, shape_of(op.operand).dims)
     return Reads([Read(op.operand, inner)], starts)
-
-
-@reads.register
-def _(op: ops.ReduceOp, point: Point) -> Reads:
-    dims, reduced = op.operand_shapes[0].dims, sorted(op.dimensions)
-    loops, within = fresh_point([dims[d] for d in reduced], point_vars(point))
-    inside, outside = iter(within), iter(point)
-    inner = tuple([next(inside if d in reduced else outside) for d in range(len(dims))])
-    return Reads([Read(x, inner) for x in op.inputs], [Read(x, ()) for x in op.init_values], loops)
-
-
-def in_window(
-    point: Point, taps: Point, window: Sequence[WindowDim], dims: Sequence[int]
-) -> tuple[Point, list[Bound]]:
-    """Where the position `taps` of the window at `point` lies in an array of `dims`."""
-    steps = zip(point, taps, window, strict=True)
-    padded = tuple(index * dim.stride + tap * dim.window_dilation for index, tap, dim in steps)
-    return _unpadded(padded, [dim.padding for dim in window], dims)
-
-
-@reads.register
-def _(op: ops.ReduceWindowOp, point: Point) -> Reads:
-    loops, taps = fresh_point([dim.size for dim in op.window], point_vars(point))
-    inner, bounds = in_window(point, taps, op.window, op.operand_shapes[0].dims)
-    inits = [Read(x, ()) for x in op.init_values]
-    return Reads([Read(x, inner) for x in op.inputs], inits, loops, bounds)
-
-
-@reads.register
-def _(op: ops.DotOp, point: Point) -> Reads:
-    sizes = [shape_of(op.lhs).dims[d] for d in op.lhs_contracting_dims]
-    loops, summed = fresh_point(sizes, point_vars(point))
-    batch, free = len(op.lhs_batch_dims), len(op.lhs_free_dims)
-    lhs_dims = op.lhs_batch_dims + op.lhs_free_dims + op.lhs_contracting_dims
-    rhs_dims = op.rhs_batch_dims + op.rhs_free_dims + op.rhs_contracting_dims
-    lhs = dict(zip(lhs_dims, point[: batch + free] + summed, strict=True))
-    rhs = dict(zip(rhs_dims, point[:batch] + point[batch + free :] + summed, strict=True))
-    pairs = (op.lhs, lhs), (op.rhs, rhs)
-    return Reads([Read(x, tuple(at[d] for d in range(len(at)))) for x, at in pairs], loops=loops)
-
-
-@reads.register
-def _(op: ops.ConvolutionOp, point: Point) -> Reads:
-    """The bounds are those of the input; outside them it is zero."""
-    labels, (lhs, rhs) = op.dim_labels, op.operand_shapes
-    output = dict(zip(labels.output, point, strict=True))
-    inputs, outputs = (rhs.dims[labels.kernel.index(label)] for label in "io")
-    loops, (*taps, channel) = fresh_point(
-        [*(dim.size for dim in op.window), inputs], point_vars(point)
-    )
-    spatial, bounds = in_window(
-        tuple(point[d] for d in labels.output_spatial),
-        tuple(taps),
-        op.window,
-        [lhs.dims[d] for d in labels.input_spatial],
-    )
-    group = output["f"] // (outputs // (op.feature_group_count * op.batch_group_count))
-    image = {"b": output["b"], "f": channel}
-    if op.batch_group_count > 1:
-        image["b"] += group * op.shape.dims[labels.output.index("b")]
-    elif op.feature_group_count > 1:
-        image["f"] += group * inputs
-    kernel = {"o": output["f"], "i": channel}
-    for d, (tap, dim) in enumerate(zip(taps, op.window, strict=True)):
-        image[str(d)] = spatial[d]
-        kernel[str(d)] = tap * -1 + (dim.size - 1) if dim.reversed else tap
-    data = [
-        Read(op.lhs, tuple(image[label] for label in labels.input)),
-        Read(op.rhs, tuple(kernel[label] for label in labels.kernel)),
-    ]
-    return Reads(data, loops=loops, bounds=bounds)

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from enum import Enum, auto
+from typing import NamedTuple
+
+from xdsl.ir import Operation
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.index_maps import VIEWS
+from hlo_dialect.analysis.index_maps import has_index_map
 from hlo_dialect.analysis.reducers import has_neutral_init, is_elementwise
+from hlo_dialect.ops.base import dimension_rule_of
+from hlo_dialect.values.dimension_rules import (
+    Factor,
+    factors_in,
+    total_size,
+)
 
 # A product with fewer multiplications is cheaper as a plain loop than through packed tiles.
 _SMALLEST_MATRIX_PRODUCT = 4096
@@ -16,32 +24,11 @@ _SHORTEST_RUN = 4
 # The most elements of a row that a kernel keeps between its passes over it.
 LONGEST_ROW = 1 << 14
 
-TRANSCENDENTAL = (
-    ops.AcosOp,
-    ops.AcoshOp,
-    ops.AsinOp,
-    ops.AsinhOp,
-    ops.Atan2Op,
-    ops.AtanhOp,
-    ops.CbrtOp,
-    ops.CoshOp,
-    ops.CosineOp,
-    ops.ErfOp,
-    ops.Exp2Op,
-    ops.ExponentialOp,
-    ops.Log2Op,
-    ops.LogOp,
-    ops.ExponentialMinusOneOp,
-    ops.LogPlusOneOp,
-    ops.LogisticOp,
-    ops.PowerOp,
-    ops.RsqrtOp,
-    ops.SineOp,
-    ops.SinhOp,
-    ops.TanOp,
-    ops.TanhOp,
-)
-EXPENSIVE = (*TRANSCENDENTAL, ops.DivideOp, ops.RemainderOp, ops.SqrtOp, ops.MapOp)
+_OTHER_EXPENSIVE = (ops.DivideOp, ops.RemainderOp, ops.SqrtOp, ops.MapOp)
+
+
+def is_transcendental(op: Operation) -> bool:
+    return isinstance(op, ops.ElementwiseOp) and op.IS_TRANSCENDENTAL
 
 
 class Kind(Enum):
@@ -55,9 +42,9 @@ class Kind(Enum):
 
 
 _KINDS: dict[type[ops.HloOp], Kind] = {
-    **dict.fromkeys((*VIEWS, ops.IotaOp, ops.DynamicSliceOp), Kind.FREE),
+    **dict.fromkeys((ops.IotaOp, ops.DynamicSliceOp), Kind.FREE),
     **dict.fromkeys((ops.PadOp, ops.ConcatenateOp, ops.GatherOp), Kind.CHEAP),
-    **dict.fromkeys(EXPENSIVE, Kind.EXPENSIVE),
+    **dict.fromkeys(_OTHER_EXPENSIVE, Kind.EXPENSIVE),
     **dict.fromkeys(
         (ops.ReduceOp, ops.ReduceWindowOp, ops.DotOp, ops.ConvolutionOp), Kind.REDUCTION
     ),
@@ -81,7 +68,9 @@ def kind_of(op: ops.HloOp) -> Kind:
 
 def _kind_by_family(op: ops.HloOp) -> Kind:
     if isinstance(op, ops.ElementwiseOp):
-        return Kind.CHEAP
+        return Kind.EXPENSIVE if op.IS_TRANSCENDENTAL else Kind.CHEAP
+    if isinstance(op, ops.ViewOp) and has_index_map(op):
+        return Kind.FREE
     if isinstance(op, ops.ConstantOp) and op.literal.is_splat:
         return Kind.FREE
     if isinstance(op, ops.BitcastConvertOp) and op.shape.dims == op.operand_shapes[0].dims:
@@ -95,7 +84,7 @@ def _kind_of_reduction(op: ops.HloOp) -> Kind:
             return Kind.OTHER
         return Kind.WRITER if is_running(op) else Kind.REDUCTION
     if isinstance(op, ops.DotOp | ops.ConvolutionOp):
-        rows, columns, depth = product_sizes(op)
+        rows, columns, depth = map(total_size, product_factors(op)[1:])
         is_large = (
             min(rows, columns, depth) > 1 and rows * columns * depth >= _SMALLEST_MATRIX_PRODUCT
         )
@@ -112,15 +101,22 @@ def is_running(op: ops.ReduceWindowOp) -> bool:
     return has_neutral_init(op)
 
 
-def product_sizes(op: ops.DotOp | ops.ConvolutionOp) -> tuple[int, int, int]:
-    """The rows, columns and depth of the matrix product in each batch or group."""
-    lhs, rhs = op.operand_shapes
-    if isinstance(op, ops.DotOp):
-        return (
-            math.prod(lhs.dims[d] for d in op.lhs_free_dims),
-            math.prod(rhs.dims[d] for d in op.rhs_free_dims),
-            math.prod(lhs.dims[d] for d in op.lhs_contracting_dims),
-        )
-    outputs = max(rhs.dims[op.dim_labels.kernel.index("o")], 1)
-    groups = op.feature_group_count * op.batch_group_count
-    return op.shape.size // outputs, outputs // groups, rhs.size // outputs
+class ProductFactors(NamedTuple):
+    """A dot or a convolution, seen as a batch of matrix products."""
+
+    batch: list[Factor]
+    rows: list[Factor]
+    columns: list[Factor]
+    depth: list[Factor]
+
+
+def product_factors(op: ops.ProductOp) -> ProductFactors:
+    rule = op.dimension_rule() if op.unknown_attributes else dimension_rule_of(op)
+    lhs = {each for f in factors_in(rule.operands[0]) for each in (f, f.positions, f.taps)}
+    rhs, result = list(factors_in(rule.operands[1])), list(factors_in(rule.results[0]))
+    return ProductFactors(
+        [each for each in result if each in lhs and each in rhs],
+        [each for each in result if each in lhs and each not in rhs],
+        [each for each in result if each in rhs and each not in lhs],
+        [each for each in rhs if each in lhs and each not in result],
+    )

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import hlo_dialect.pickling
 from hlo_dialect.ops.asynchronous import *
 from hlo_dialect.ops.base import OPS_BY_OPCODE
 from hlo_dialect.ops.base import HloOp as HloOp

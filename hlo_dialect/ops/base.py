@@ -39,16 +39,26 @@ from hlo_dialect.computations import (
     get_attribute,
     has_control_edges,
     name_of,
-    nested_ops,
-    ops_in,
 )
-from hlo_dialect.errors import HloError, require, suggestion
+from hlo_dialect.errors import HloError, require, suggestion, verifying
 from hlo_dialect.ops import assembly
 from hlo_dialect.ops.checks import check_attributes, check_order, describe
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    all_opaque,
+)
 from hlo_dialect.values.metadata import Metadata
 from hlo_dialect.values.shapes import TOKEN_SHAPE, Shape, shape_of
 from hlo_dialect.values.sharding import Sharding
-from hlo_dialect.wide_operands import WIDE, WideOperands
+from hlo_dialect.xdsl_private import (
+    WIDE,
+    WideOperands,
+    nested_ops,
+    operand_property,
+    operands_of,
+    ops_in,
+    set_type,
+)
 
 T = TypeVar("T", bound=Hashable)
 OpT = TypeVar("OpT", bound="type[HloOp]")
@@ -59,6 +69,10 @@ HINTS_OF_EVERY_OP = frozenset({*COMMON_ATTRIBUTES, "origin", "parameter_replicat
 
 # HLO's opcode for each op, and the other way round.
 OPS_BY_OPCODE: dict[str, type[HloOp]] = {}
+
+# The layers of a model repeat a few ops many times.
+_RULES: dict[Hashable, DimensionRule] = {}
+_MOST_RULES_KEPT = 1 << 14
 
 
 class Property(property):
@@ -160,11 +174,11 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
     @property
     def args(self) -> tuple[SSAValue, ...]:
         """The operands, as a plain tuple."""
-        return (*self._operands,)
+        return (*operands_of(self),)
 
     @property
     def operands(self) -> OpOperands:
-        is_wide = len(self._operands) > WIDE and not self.OPERAND_COUNTS.start
+        is_wide = len(operands_of(self)) > WIDE and not self.OPERAND_COUNTS.start
         return WideOperands(self) if is_wide else OpOperands(self)
 
     @operands.setter
@@ -177,11 +191,11 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
 
     def set_shape(self, shape: Shape) -> None:
         """Change the result's type in place; its users are the caller's to mend."""
-        self.result._type = shape.type
+        set_type(self.result, shape.type)
 
     @property
     def operand_shapes(self) -> list[Shape]:
-        return [shape_of(operand) for operand in self._operands]
+        return [shape_of(operand) for operand in operands_of(self)]
 
     @property
     def opcode(self) -> str:
@@ -215,6 +229,10 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         """The shape rule. `declared` supplies what the operands leave open."""
         raise NotImplementedError
+
+    def dimension_rule(self) -> DimensionRule:
+        """How its dimensions relate. Call `dimension_rule_of`, which remembers."""
+        return all_opaque(self.operand_shapes, self.shape)
 
     def is_effectful(self) -> bool:
         """Whether the op itself, apart from what it calls, has a side effect."""
@@ -279,9 +297,10 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
             raise blame(self, error) from None
 
     def verify_(self) -> None:
-        if self.prev_op is None and self.parent is not None:
-            check_order(self.parent)
-        self.check()
+        with verifying():
+            if self.prev_op is None and self.parent is not None:
+                check_order(self.parent)
+            self.check()
 
     def emit_error(self, message: str, underlying_error: Exception) -> NoReturn:
         # xDSL would print the whole module into the exception.
@@ -348,13 +367,9 @@ def hlo_op(cls: OpT) -> OpT:
     # IRDL's accessors are general and slow, and passes call these all the time.
     cls.result = property(lambda op: tuple.__getitem__(op.results, 0))  # type: ignore[assignment]
     for position, (name, _) in enumerate(definition.operands[:fixed]):
-        setattr(cls, name, _operand_accessor(position))
+        setattr(cls, name, operand_property(position))
     OPS_BY_OPCODE[cls.OPCODE] = cls
     return cls
-
-
-def _operand_accessor(position: int) -> property:
-    return property(lambda op: tuple.__getitem__(op._operands, position))
 
 
 @irdl_op_definition
@@ -389,7 +404,7 @@ class ReturnOp(IRDLOperation, metaclass=PlainInstanceChecks):
 
 def blame(op: Operation, error: HloError) -> HloError:
     """`error`, naming `op` unless it names an instruction already."""
-    return error if error.op else HloError(f"{describe(op)}: {error.message}", op=op)
+    return error if error.op else type(error)(f"{describe(op)}: {error.message}", op=op)
 
 
 def given(declared: Shape | None) -> Shape:
@@ -420,6 +435,23 @@ def understood_op(value: SSAValue) -> HloOp | None:
     """`defining_op`, for whoever reasons about the value: None if an attribute is unknown."""
     op = defining_op(value)
     return None if op is None or op.unknown_attributes else op
+
+
+def has_dimension_rule(op_type: type[HloOp]) -> bool:
+    return op_type.dimension_rule is not HloOp.dimension_rule
+
+
+def dimension_rule_of(op: HloOp) -> DimensionRule:
+    """All is opaque in an op that has no rule of its own, or an attribute that we do not know."""
+    if not has_dimension_rule(type(op)) or op.unknown_attributes:
+        return HloOp.dimension_rule(op)
+    settings: Any = op.properties.values()
+    key = (type(op), op.shape, *op.operand_shapes, *op.properties, *[x.data for x in settings])
+    if (rule := _RULES.get(key)) is None:
+        if len(_RULES) > _MOST_RULES_KEPT:
+            _RULES.clear()
+        rule = _RULES[key] = op.dimension_rule()
+    return rule
 
 
 def instructions(block: Block) -> list[HloOp]:

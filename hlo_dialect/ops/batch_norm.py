@@ -8,6 +8,11 @@ from hlo_dialect.attributes import FloatAttr, IntAttr
 from hlo_dialect.errors import require
 from hlo_dialect.ops.base import PureOp, hlo_op, prop
 from hlo_dialect.ops.checks import check_dimensions
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    Role,
+    parallel_but,
+)
 from hlo_dialect.values.shapes import Shape
 
 
@@ -27,6 +32,16 @@ class BatchNormOp(PureOp):
                 shape,
             )
         return expected
+
+    def dimension_rule(self) -> DimensionRule:
+        dims, has_statistics = self.operand_shapes[0].dims, self.shape.is_tuple
+        averaged = [d for d in range(len(dims)) if has_statistics and d != self.feature_index]
+        whole = parallel_but(dims, averaged, Role.OPAQUE)
+        operands, results = (
+            [whole if shape.rank > 1 else [whole[self.feature_index]] for shape in side]
+            for side in (self.operand_shapes, self.shape.leaves())
+        )
+        return DimensionRule(operands, results)
 
 
 @hlo_op

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from hlo_dialect.attributes import COMMON_ATTRIBUTES
-from hlo_dialect.computations import attributes_of, get_attribute, name_of, ops_in, signature
+from hlo_dialect.computations import attributes_of, get_attribute, name_of, signature
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.values.element_types import ElementType
 from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.layouts import check_layout
 from hlo_dialect.values.shapes import UNBOUNDED, Bounded, Shape, dynamic_like, same_dims, shape_of
 from hlo_dialect.values.syntax import joined
+from hlo_dialect.xdsl_private import operands_of, ops_in
 
 
 def describe(op: Operation) -> str:
@@ -44,7 +45,7 @@ def check_order(block: Block) -> None:
     defined: set[int] = set(map(id, block.args))
     control_ids = {get_attribute(parameter, "control_id") for parameter in block.args}
     for op in ops_in(block):
-        for operand in op._operands:
+        for operand in operands_of(op):
             if id(operand) not in defined and _is_defined_in(operand, block):
                 name = name_of(operand) or "an operand"
                 raise HloError(f"{describe(op)}: {name} is used before it is defined", op=op)

@@ -18,6 +18,10 @@ from hlo_dialect.ops.base import (
     tuple_or_single,
 )
 from hlo_dialect.ops.checks import single_dimension
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    unchanged_rule,
+)
 from hlo_dialect.values.element_types import S32, U32
 from hlo_dialect.values.replica_groups import ReplicaGroups
 from hlo_dialect.values.shapes import UNBOUNDED, Shape, dynamic_like
@@ -112,6 +116,9 @@ class AllReduceOp(ReducingCollectiveOp):
     """Combines the operands of all devices, and gives each the result."""
 
     name = "hlo.all_reduce"
+
+    def dimension_rule(self) -> DimensionRule:
+        return unchanged_rule(self.shape)
 
 
 @hlo_op

@@ -11,6 +11,10 @@ from hlo_dialect.attributes import IntAttr, KeywordAttr
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.ops.base import PureOp, given_array, hlo_op, optional_prop, prop
 from hlo_dialect.ops.checks import common_dims, widest_element
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    elementwise_rule,
+)
 from hlo_dialect.values.element_types import C64, C128, F32, F64, PRED, ElementType
 from hlo_dialect.values.shapes import Shape
 
@@ -26,6 +30,8 @@ class ElementwiseOp(PureOp):
     """Each element of the result depends on the operands' elements at the same index."""
 
     KINDS: ClassVar[tuple[str, ...]] = ANY
+    # Whether it is computed by a series: at many times the cost of an add, and to a few ulps.
+    IS_TRANSCENDENTAL: ClassVar[bool] = False
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         first = operands[0]
@@ -38,6 +44,9 @@ class ElementwiseOp(PureOp):
     def result_element(self, operand: ElementType, declared: Shape | None) -> ElementType:
         return operand
 
+    def dimension_rule(self) -> DimensionRule:
+        return elementwise_rule(self.operand_shapes, self.shape)
+
 
 class UnaryOp(ElementwiseOp):
     operand = operand_def()
@@ -48,6 +57,7 @@ class MathFunctionOp(UnaryOp):
 
     KINDS: ClassVar[tuple[str, ...]] = INEXACT
     HINTS = ("result_accuracy",)
+    IS_TRANSCENDENTAL: ClassVar[bool] = True
 
 
 class RealValuedOp(UnaryOp):
@@ -299,6 +309,7 @@ class SqrtOp(MathFunctionOp):
     """The square root."""
 
     name = "hlo.sqrt"
+    IS_TRANSCENDENTAL = False
 
 
 @hlo_op
@@ -335,6 +346,7 @@ class Atan2Op(BinaryOp):
     """The angle of the point (rhs, lhs)."""
 
     name = "hlo.atan2"
+    IS_TRANSCENDENTAL = True
     KINDS = INEXACT
 
 
@@ -387,6 +399,7 @@ class PowerOp(BinaryOp):
     """lhs to the power of rhs."""
 
     name = "hlo.power"
+    IS_TRANSCENDENTAL = True
 
 
 @hlo_op

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -19,7 +20,16 @@ from hlo_dialect.ops.checks import (
     same_element,
     sliced_dim,
 )
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    Factor,
+    Role,
+    opaque,
+    parallel_but,
+)
 from hlo_dialect.values.shapes import UNBOUNDED, Shape, same_dims
+
+_INDEX_LENGTH = "the length of an index"
 
 
 def _check_start_indices(indices: Sequence[Shape], operand: Shape) -> None:
@@ -49,6 +59,17 @@ def _check_fits(what: str, sizes: Sequence[int], operand: Shape) -> None:
     )
 
 
+def _whole_and_part(whole: Sequence[int], part: Sequence[int]) -> tuple[list[Factor], list[Factor]]:
+    """The factors of an array and of a slice of it. They share those that the slice covers."""
+    cut = [d for d, size in enumerate(part) if size != whole[d]]
+    factors = parallel_but(whole, cut, Role.OPAQUE)
+    return factors, [opaque(size) if d in cut else factors[d] for d, size in enumerate(part)]
+
+
+def _start_factors(starts: Sequence[Shape]) -> list[list[Factor]]:
+    return [[opaque(size, _INDEX_LENGTH) for size in start.dims] for start in starts]
+
+
 @hlo_op
 class DynamicSliceOp(PureOp):
     """A slice at start indices that are clamped so that it lies inside the operand."""
@@ -65,6 +86,11 @@ class DynamicSliceOp(PureOp):
         require(min(self.dynamic_slice_sizes, default=0) >= 0, "a size cannot be negative")
         _check_fits("a slice of", self.dynamic_slice_sizes, operand)
         return operand.with_dims(map(sliced_dim, operand.dims, self.dynamic_slice_sizes))
+
+    def dimension_rule(self) -> DimensionRule:
+        operand, *starts = self.operand_shapes
+        whole, part = _whole_and_part(operand.dims, self.shape.dims)
+        return DimensionRule([whole, *_start_factors(starts)], [part])
 
 
 @hlo_op
@@ -86,6 +112,14 @@ class DynamicUpdateSliceOp(PureOp):
         )
         _check_fits("an update of", update.dims, operand)
         return operand
+
+    def dimension_rule(self) -> DimensionRule:
+        operand, update, *starts = self.operand_shapes
+        whole, part = _whole_and_part(operand.dims, update.dims)
+        shorter = ((1, d) for d in range(update.rank))
+        return DimensionRule(
+            [whole, part, *_start_factors(starts)], [whole], may_be_shorter=shorter
+        )
 
 
 class IndexSpace(NamedTuple):
@@ -113,6 +147,26 @@ class IndexSpace(NamedTuple):
     def slices_batch_dims(self, slices_rank: int) -> list[int]:
         """The dimension of the slices array for each of `indices_batch_dims`."""
         return [d for d in range(slices_rank) if d not in self.window_dims]
+
+    def factors(
+        self, operand: Shape, indices: Shape, slices: Shape, batch_role: Role
+    ) -> tuple[list[Factor], list[Factor], list[Factor]]:
+        """Those of each of the three arrays. The indices' own dimensions have `batch_role`."""
+        of_operand = [opaque(size) for size in operand.dims]
+        of_slices = [opaque(size) for size in slices.dims]
+        of_indices = [
+            opaque(size, _INDEX_LENGTH) if d == self.index_vector_dim else Factor(size, batch_role)
+            for d, size in enumerate(indices.dims)
+        ]
+        for d, paired in zip(self.operand_batching_dims, self.indices_batching_dims, strict=True):
+            of_operand[d] = of_indices[paired] = Factor(operand.dims[d])
+        batch = self.slices_batch_dims(slices.rank), self.indices_batch_dims(indices.rank)
+        for d, paired in zip(*batch, strict=True):
+            of_slices[d] = of_indices[paired]
+        for d, paired in zip(self.operand_window_dims(operand.rank), self.window_dims, strict=True):
+            if operand.dims[d] == slices.dims[paired] and d not in self.index_map:
+                of_operand[d] = of_slices[paired] = Factor(operand.dims[d])
+        return of_operand, of_indices, of_slices
 
     def slices_dims(self, operand: Shape, indices: Shape, window: Sequence[int]) -> list[int]:
         """Check the numbers, and give the dimensions of the slices array."""
@@ -208,6 +262,11 @@ class GatherOp(PureOp):
         window = [sliced_dim(operand.dims[d], sizes[d]) for d in kept]
         return operand.with_dims(self.space.slices_dims(operand, indices, window))
 
+    def dimension_rule(self) -> DimensionRule:
+        operand, indices = self.operand_shapes
+        *operands, result = self.space.factors(operand, indices, self.shape, Role.PARALLEL)
+        return DimensionRule(operands, [result])
+
 
 @hlo_op
 class ScatterOp(RegionOp):
@@ -275,3 +334,15 @@ class ScatterOp(RegionOp):
             )
         elements = check_reducer(self.to_apply.block, [each.element for each in inputs])
         return tuple_or_single(Shape(element, dims) for element in elements)
+
+    def dimension_rule(self) -> DimensionRule:
+        count, shapes = len(self.inputs), self.operand_shapes
+        target, indices, update = self.space.factors(
+            shapes[0], shapes[count], shapes[-1], Role.REDUCED
+        )
+        return DimensionRule(
+            [*[target] * count, indices, *[update] * count],
+            [target] * count,
+            combiner="to_apply",
+            may_be_shorter=product(range(count + 1, len(shapes)), self.update_window_dims),
+        )

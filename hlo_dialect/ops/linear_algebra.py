@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from typing import ClassVar
 
 from xdsl.irdl import operand_def, var_operand_def
@@ -23,6 +24,14 @@ from hlo_dialect.ops.checks import (
     single_dimension,
     widest_element,
     windowed_dims,
+)
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    Factor,
+    Role,
+    opaque,
+    parallel,
+    windowed,
 )
 from hlo_dialect.values.dot_algorithms import ALGORITHMS, Roundings
 from hlo_dialect.values.dot_storage import Storage, read_storage
@@ -92,6 +101,21 @@ class DotLikeOp(ProductOp):
             *(lhs.dims[d] for d in self.lhs_free_dims),
             *(rhs.dims[d] for d in self.rhs_free_dims),
         ]
+
+    def dimension_rule(self) -> DimensionRule:
+        # How scales, group sizes and the like bear on each dimension is not spelled out.
+        is_plain = isinstance(self, DotOp)
+        kept, summed = (Role.PARALLEL, Role.REDUCED) if is_plain else (Role.OPAQUE, Role.OPAQUE)
+        shapes = self.operand_shapes
+        lhs, rhs, *others = ([Factor(size, kept) for size in shape.dims] for shape in shapes)
+        for left, right in zip(self.lhs_batch_dims, self.rhs_batch_dims, strict=True):
+            rhs[right] = lhs[left]
+        for left, right in zip(self.lhs_contracting_dims, self.rhs_contracting_dims, strict=True):
+            rhs[right] = lhs[left] = Factor(shapes[0].dims[left], summed)
+        result = [lhs[d] for d in self.lhs_batch_dims + self.lhs_free_dims]
+        result += [rhs[d] for d in self.rhs_free_dims]
+        groups = map(opaque, self.shape.dims[: self.shape.rank - len(result)])
+        return DimensionRule([lhs, rhs, *others], [[*groups, *result]], combiner="add")
 
 
 @hlo_op
@@ -242,6 +266,43 @@ class ConvolutionOp(ProductOp):
         )
         require(batch % counts[1] == 0, "a batch of {} does not make {} groups", batch, counts[1])
 
+    def dimension_rule(self) -> DimensionRule:
+        labels, groups = self.dim_labels, self.feature_group_count * self.batch_group_count
+        shapes = *self.operand_shapes, self.shape
+        image, kernel, output = (
+            dict(zip(letters, shape.dims, strict=True))
+            for letters, shape in zip(labels, shapes, strict=True)
+        )
+        cut = "a dimension that is cut into groups"
+        by_feature, by_batch = self.feature_group_count > 1, self.batch_group_count > 1
+        group = (Factor(groups, static_as=cut),) if groups > 1 else ()
+        batch = Factor(output["b"], static_as=cut if by_batch else None)
+        inputs = Factor(kernel["i"], Role.REDUCED, static_as=cut if by_feature else None)
+        outputs = (*group, Factor(kernel["o"] // groups, static_as=cut if group else None))
+        lhs = {"b": (*group * by_batch, batch), "f": (*group * by_feature, inputs)}
+        rhs = {"i": (inputs,), "o": outputs}
+        result = {"b": (batch,), "f": outputs}
+        for d, window in zip(map(str, count()), self.window, strict=False):
+            positions = Factor(output[d])
+            taps = Factor(window.size, Role.REDUCED, static_as="the extent of the kernel")
+            lhs[d] = (windowed(image[d], window, positions, taps),)
+            rhs[d], result[d] = (taps,), (positions,)
+        *operands, ordered = (
+            [factors[letter] for letter in letters]
+            for factors, letters in zip((lhs, rhs, result), labels, strict=True)
+        )
+        return DimensionRule(operands, [ordered], combiner="add")
+
+
+def _batched_rule(op: PureOp, inner_rank: int) -> DimensionRule:
+    """For an op that works on the last dimensions as a whole, once for each index of the others."""
+    batch = parallel(op.shape.dims[:-inner_rank])
+    *operands, result = (
+        [*batch, *(opaque(size, "a dimension outside the batch") for size in x.dims[-inner_rank:])]
+        for x in (*op.operand_shapes, op.shape)
+    )
+    return DimensionRule(operands, [result])
+
 
 @hlo_op
 class FftOp(PureOp):
@@ -272,6 +333,9 @@ class FftOp(PureOp):
             return Shape(C64 if operand.element is F32 else C128, batch + half)
         return Shape(operand.element.component, batch + full)
 
+    def dimension_rule(self) -> DimensionRule:
+        return _batched_rule(self, len(self.fft_length))
+
 
 def _check_square(matrix: Shape) -> None:
     require(
@@ -295,6 +359,9 @@ class CholeskyOp(PureOp):
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         _check_square(operands[0])
         return operands[0]
+
+    def dimension_rule(self) -> DimensionRule:
+        return _batched_rule(self, 2)
 
 
 @hlo_op
@@ -321,3 +388,9 @@ class TriangularSolveOp(PureOp):
             b,
         )
         return b.with_element(widest_element(operands))
+
+    def dimension_rule(self) -> DimensionRule:
+        *batch, rows, columns = _batched_rule(self, 2).results[0]
+        order = rows if self.left_side else columns
+        b = [*batch, rows, columns]
+        return DimensionRule([[*batch, order, order], b], [b])

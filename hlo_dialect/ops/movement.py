@@ -17,12 +17,26 @@ from hlo_dialect.ops.checks import (
     sliced_dim,
     widest_element,
 )
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    Role,
+    opaque,
+    parallel,
+    parallel_but,
+    reshape_rule,
+    windowed,
+)
 from hlo_dialect.values.element_types import S32
+from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import UNBOUNDED, Bounded, Shape, dynamic_like, same_dims
 
 
+class ViewOp(PureOp):
+    """Each element of the result is one of the operand's, so a kernel needs only its index map."""
+
+
 @hlo_op
-class BroadcastOp(PureOp):
+class BroadcastOp(ViewOp):
     """Repeats the operand. Its dimension i becomes the result's `dimensions[i]`."""
 
     name = "hlo.broadcast"
@@ -43,6 +57,10 @@ class BroadcastOp(PureOp):
         )
         return result.with_element(operand.element)
 
+    def dimension_rule(self) -> DimensionRule:
+        result = parallel(self.shape.dims)
+        return DimensionRule([[result[d] for d in self.dimensions]], [result])
+
 
 def _check_reshape(operand: Shape, result: Shape) -> Shape:
     require(
@@ -57,7 +75,7 @@ def _check_reshape(operand: Shape, result: Shape) -> Shape:
 
 
 @hlo_op
-class ReshapeOp(PureOp):
+class ReshapeOp(ViewOp):
     """The same elements in the same row-major order, with other dimensions."""
 
     name = "hlo.reshape"
@@ -70,6 +88,9 @@ class ReshapeOp(PureOp):
         if self.inferred_dimension not in (None, -1):
             check_dimensions("inferred_dimension", [self.inferred_dimension or 0], result.rank)
         return _check_reshape(operands[0], result)
+
+    def dimension_rule(self) -> DimensionRule:
+        return reshape_rule(self.operand_shapes[0], self.shape)
 
 
 @hlo_op
@@ -136,9 +157,18 @@ class BitcastConvertOp(PureOp):
         )
         return Shape(element, operand.dims[:-1])
 
+    def dimension_rule(self) -> DimensionRule:
+        sides = self.operand_shapes[0].dims, self.shape.dims
+        shared = parallel(sides[0][: len(sides[1])])
+        operand, result = (
+            [*shared, *(opaque(size, "the last dimension") for size in dims[len(shared) :])]
+            for dims in sides
+        )
+        return DimensionRule([operand], [result])
+
 
 @hlo_op
-class TransposeOp(PureOp):
+class TransposeOp(ViewOp):
     """The result's dimension i is the operand's `dimensions[i]`."""
 
     name = "hlo.transpose"
@@ -156,9 +186,13 @@ class TransposeOp(PureOp):
         )
         return operand.with_dims(operand.dims[d] for d in self.dimensions)
 
+    def dimension_rule(self) -> DimensionRule:
+        operand = parallel(self.operand_shapes[0].dims)
+        return DimensionRule([operand], [[operand[d] for d in self.dimensions]])
+
 
 @hlo_op
-class ReverseOp(PureOp):
+class ReverseOp(ViewOp):
     """Reverses the order of the elements along `dimensions`."""
 
     name = "hlo.reverse"
@@ -169,6 +203,10 @@ class ReverseOp(PureOp):
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         check_dimensions("dimensions", self.dimensions, operands[0].rank)
         return operands[0]
+
+    def dimension_rule(self) -> DimensionRule:
+        factors = parallel_but(self.shape.dims, self.dimensions, Role.OPAQUE)
+        return DimensionRule([factors], [factors])
 
 
 @hlo_op
@@ -190,9 +228,13 @@ class ShuffleOp(PureOp):
         )
         return operands[0]
 
+    def dimension_rule(self) -> DimensionRule:
+        factors = parallel_but(self.shape.dims, self.dimensions, Role.OPAQUE)
+        return DimensionRule([factors], [factors])
+
 
 @hlo_op
-class SliceOp(PureOp):
+class SliceOp(ViewOp):
     """Takes `[start:limit:stride]` of each dimension."""
 
     name = "hlo.slice"
@@ -212,6 +254,14 @@ class SliceOp(PureOp):
             require(taken.stride > 0, "a stride must be positive, not {}", taken.stride)
             dims.append(sliced_dim(size, taken.size))
         return operand.with_dims(dims)
+
+    def dimension_rule(self) -> DimensionRule:
+        dims, result = self.operand_shapes[0].dims, parallel(self.shape.dims)
+        windows = (
+            WindowDim(stride=taken.stride, low=-taken.start, high=taken.limit - size)
+            for taken, size in zip(self.slice, dims, strict=True)
+        )
+        return DimensionRule([map(windowed, dims, windows, result)], [result])
 
 
 @hlo_op
@@ -240,6 +290,16 @@ class ConcatenateOp(PureOp):
         joined = [s.with_dims((*s.dims[:axis], total, *s.dims[axis + 1 :])) for s in operands]
         return Shape(widest_element(operands), common_dims(joined))
 
+    def dimension_rule(self) -> DimensionRule:
+        (axis,), result = (
+            self.dimensions,
+            parallel_but(self.shape.dims, self.dimensions, Role.OPAQUE),
+        )
+        operands = (
+            [*result[:axis], opaque(x.dims[axis]), *result[axis + 1 :]] for x in self.operand_shapes
+        )
+        return DimensionRule(operands, [result])
+
 
 @hlo_op
 class PadOp(PureOp):
@@ -263,6 +323,14 @@ class PadOp(PureOp):
             dims.append(dynamic_like(pad.padded_size(size), size))
             require(dims[-1] >= 0 or dims[-1] is UNBOUNDED, "it crops more than {} has", operand)
         return Shape(widest_element(operands), dims)
+
+    def dimension_rule(self) -> DimensionRule:
+        dims, result = self.operand_shapes[0].dims, parallel(self.shape.dims)
+        windows = (
+            WindowDim(low=low, high=high, base_dilation=interior + 1)
+            for low, high, interior in self.padding
+        )
+        return DimensionRule([map(windowed, dims, windows, result), ()], [result], fillers=1)
 
 
 @hlo_op

@@ -20,6 +20,17 @@ from hlo_dialect.ops.checks import (
     sliced_dim,
     windowed_dims,
 )
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    Factor,
+    Role,
+    all_opaque,
+    elementwise_rule,
+    opaque,
+    parallel,
+    parallel_but,
+    windowed,
+)
 from hlo_dialect.values.element_types import PRED, S32
 from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import UNBOUNDED, Shape, same_dims
@@ -41,6 +52,11 @@ class ReducingOp(RegionOp):
 
     def result_dims(self, dims: tuple[int, ...]) -> list[int]:
         raise NotImplementedError
+
+    def rule_with(self, each_input: list[Factor], each_result: list[Factor]) -> DimensionRule:
+        count = len(self.inputs)
+        operands = [each_input] * count + [[]] * count
+        return DimensionRule(operands, [each_result] * count, combiner="to_apply", fillers=count)
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         count = len(operands) // 2
@@ -67,6 +83,10 @@ class ReduceOp(ReducingOp):
     def result_dims(self, dims: tuple[int, ...]) -> list[int]:
         check_dimensions("dimensions", self.dimensions, len(dims))
         return [size for d, size in enumerate(dims) if d not in self.dimensions]
+
+    def dimension_rule(self) -> DimensionRule:
+        factors = parallel_but(self.operand_shapes[0].dims, self.dimensions, Role.REDUCED)
+        return self.rule_with(factors, [each for each in factors if each.role is Role.PARALLEL])
 
 
 @hlo_op
@@ -99,6 +119,12 @@ class ReduceWindowOp(ReducingOp):
                     return moving[0], bool(backwards)
         return None
 
+    def dimension_rule(self) -> DimensionRule:
+        dims, result = self.operand_shapes[0].dims, parallel(self.shape.leaves()[0].dims)
+        # Only a convolution heeds a reversal.
+        windows = (dim._replace(reversed=False) for dim in self.window)
+        return self.rule_with(list(map(windowed, dims, windows, result)), result)
+
 
 @hlo_op
 class SelectAndScatterOp(RegionOp):
@@ -127,6 +153,12 @@ class SelectAndScatterOp(RegionOp):
             for size, windows, dim in zip(operand.dims, source.dims, self.window, strict=True)
         )
 
+    def dimension_rule(self) -> DimensionRule:
+        sliding = [d for d, dim in enumerate(self.window) if dim != WindowDim()]
+        source = parallel_but(self.operand_shapes[1].dims, sliding, Role.OPAQUE)
+        operand = list(map(windowed, self.shape.dims, self.window, source))
+        return DimensionRule([operand, source, ()], [operand], combiner="select", fillers=1)
+
 
 @hlo_op
 class MapOp(RegionOp):
@@ -144,6 +176,9 @@ class MapOp(RegionOp):
         result = check_parameters("to_apply", self.to_apply.block, scalars, mixed_precision=True)
         check_scalar("the result of to_apply", result)
         return result.with_dims(common_dims(operands))
+
+    def dimension_rule(self) -> DimensionRule:
+        return elementwise_rule(self.operand_shapes, self.shape)
 
 
 @hlo_op
@@ -165,6 +200,10 @@ class SortOp(RegionOp):
         less = check_parameters("the comparator", self.to_apply.block, pairs, mixed_precision=True)
         check_scalar("the comparator's result", less, PRED)
         return tuple_or_single(operand.with_dims(dims) for operand in operands)
+
+    def dimension_rule(self) -> DimensionRule:
+        factors = parallel_but(self.operand_shapes[0].dims, self.dimensions, Role.OPAQUE)
+        return elementwise_rule(self.operand_shapes, self.shape, factors)
 
 
 @hlo_op
@@ -188,6 +227,11 @@ class TopKOp(PureOp):
         require(fits, "k={} does not fit the last dimension of {}", self.k, operand)
         values = operand.with_dims((*operand.dims[:-1], sliced_dim(operand.dims[-1], self.k)))
         return Shape.tuple_of([values, values.with_element(S32)])
+
+    def dimension_rule(self) -> DimensionRule:
+        *batch, length = self.operand_shapes[0].dims
+        rows = parallel(batch)
+        return DimensionRule([[*rows, opaque(length)]], [[*rows, opaque(self.k)]] * 2)
 
 
 @hlo_op
@@ -236,3 +280,9 @@ class ScanOp(RegionOp):
             each.with_dims((*each.dims[:axis], length, *each.dims[axis:])) for each in outputs
         ]
         return Shape.tuple_of(stacked + carries) if step.is_tuple else (stacked + carries)[0]
+
+    def dimension_rule(self) -> DimensionRule:
+        (axis,), rule = self.dimensions, all_opaque(self.operand_shapes, self.shape)
+        count, steps = len(self.args) - self.num_carries, rule.operands[0][axis]
+        inputs = [(*each[:axis], steps, *each[axis + 1 :]) for each in rule.operands[:count]]
+        return DimensionRule([*inputs, *rule.operands[count:]], rule.results)

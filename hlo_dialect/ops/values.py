@@ -16,8 +16,15 @@ from hlo_dialect.errors import HloError, require
 from hlo_dialect.limits import MAX_SPLAT_BYTES
 from hlo_dialect.ops.base import HloOp, PureOp, given_array, hlo_op, prop
 from hlo_dialect.ops.checks import check_dimensions
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    Role,
+    parallel_but,
+    unchanged_rule,
+)
 from hlo_dialect.values.literals import Literal
 from hlo_dialect.values.shapes import Shape, shape_of_type
+from hlo_dialect.xdsl_private import resume_parsing_at
 
 
 @hlo_op
@@ -48,7 +55,7 @@ class ConstantOp(PureOp):
         end = text.find(">", start)
         if not text.startswith("<", start) or end < 0:
             parser.raise_error("expected dense<...>")
-        parser._resume_from(end + 1)
+        resume_parsing_at(parser, end + 1)
         attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
         result_type = parser.parse_type()
@@ -84,6 +91,10 @@ class IotaOp(PureOp):
         shape = given_array(declared)
         check_dimensions("iota_dimension", [self.iota_dimension], shape.rank)
         return shape
+
+    def dimension_rule(self) -> DimensionRule:
+        factors = parallel_but(self.shape.dims, [self.iota_dimension], Role.OPAQUE)
+        return DimensionRule([], [factors])
 
 
 @hlo_op
@@ -127,6 +138,9 @@ class IdentityOp(HloOp):
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         return operands[0]
+
+    def dimension_rule(self) -> DimensionRule:
+        return unchanged_rule(self.shape)
 
 
 class BarrierOp(HloOp):

@@ -8,6 +8,7 @@ from hlo_dialect import verifier
 from hlo_dialect.errors import HloError
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.text.mlir import read_mlir, to_mlir
+from hlo_dialect.text.positions import Positions
 from hlo_dialect.text.reader import read_hlo
 from hlo_dialect.text.source import is_mlir
 from hlo_dialect.text.writer import to_hlo_text
@@ -21,7 +22,8 @@ def parse(
     """Read a module that stands alone, in HLO text or in our MLIR, told apart by content."""
     try:
         with collector_paused():
-            module = read_mlir(text) if is_mlir(text) else read_hlo(text)
+            read = read_mlir if is_mlir(text) else read_hlo
+            module = read(text, Positions(text, filename, first_line))
             if verify:
                 verifier.verify(module)
     except HloError as error:

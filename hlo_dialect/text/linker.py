@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass, field
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, UnitAttr
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, UnitAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, BlockArgument, OpResult, Region, SSAValue
 
@@ -13,7 +13,6 @@ from hlo_dialect import ops
 from hlo_dialect.builder import function_of
 from hlo_dialect.computations import (
     holder,
-    nested_ops,
     root,
     set_computation_name,
     set_name,
@@ -25,9 +24,10 @@ from hlo_dialect.limits import MAX_NESTING, MAX_OPS
 from hlo_dialect.ops.base import REQUIRED, blame
 from hlo_dialect.ops.control_flow import MISSING_COMPUTATION
 from hlo_dialect.spelling import SHARED_MARK
-from hlo_dialect.structure import append, assemble, clone_region
+from hlo_dialect.structure import clone_region
 from hlo_dialect.values.shapes import Shape
 from hlo_dialect.values.syntax import quote
+from hlo_dialect.xdsl_private import append, assemble, nested_ops, set_block_arguments
 
 # Each compares a missing name with all others, and a paste may lack thousands.
 _MOST_SUGGESTIONS = 3
@@ -103,7 +103,9 @@ class Linker:
         if name in self.computations:
             raise HloError(f"the computation {name} is defined twice", offset=offset)
 
-    def define_stand_in(self, callee: Computation, parameters: list[Shape], result: Shape) -> None:
+    def define_stand_in(
+        self, callee: Computation, parameters: list[Shape], result: Shape, location: LocationAttr
+    ) -> None:
         """Its one instruction is a custom call that names what is missing, and fails if it runs."""
         values = [
             callee.add_parameter(number, shape, {}) for number, shape in enumerate(parameters)
@@ -115,7 +117,7 @@ class Linker:
             custom_call_has_side_effect=True,
             backend_config=quote(callee.stands_for),
         )
-        call.__dict__["source_offset"] = callee.offset
+        call.location = location
         set_name(call.result, "missing")
         append(callee.block, call)
         callee.root, callee.size = call.result, 1
@@ -159,7 +161,7 @@ class Linker:
                 message = f"{computation.name} has no parameter({number}), but a higher one"
                 raise HloError(message, offset=computation.offset)
         numbered = [parameters[number] for number in range(len(parameters))]
-        block._args = tuple(parameter for parameter, _ in numbered)
+        set_block_arguments(block, [parameter for parameter, _ in numbered])
         assert computation.root is not None
         append(block, assemble(ops.ReturnOp, [computation.root], [], {}, {}))
         Region(block)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from io import StringIO
 
-from xdsl.dialects.builtin import ModuleOp, TupleType
+from xdsl.dialects.builtin import ArrayAttr, FusedLoc, ModuleOp, NoneAttr, TupleType, UnknownLoc
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, Region
 from xdsl.parser import Parser
@@ -20,17 +20,20 @@ from hlo_dialect.limits import MAX_NESTING, MAX_OPS
 from hlo_dialect.ops import HloOp, ReturnOp
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.text.old_spellings import upgrade_stored_ops
+from hlo_dialect.text.positions import Positions
+from hlo_dialect.xdsl_private import IsolatingPrinter, Note
 
 _COMMENT_OR_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+(")?')
 # Each get-tuple-element spells its operand's type, so a wider tuple is given a name.
 _WIDEST_SPELLED_TUPLE = 8
-_EXTENT = "hlo_depth_and_size"
+_EXTENT = Note[tuple[int, int]]("depth_and_size")
 
 
 class _Parser(Parser):
     """Remembers where each op stands, and refuses what no later step could cope with."""
 
     depth = 0
+    positions: Positions
 
     def parse_operation(self) -> Operation:
         start = self.pos
@@ -39,7 +42,12 @@ class _Parser(Parser):
             _check_structure(op)
         except (DiagnosticException, ValueError, NotImplementedError) as error:
             raise HloError(str(error), offset=getattr(error, "offset", None) or start) from None
-        op.__dict__["source_offset"] = start
+        here, given = self.positions.at(start), op.location
+        op.location = (
+            here
+            if isinstance(given, UnknownLoc)
+            else FusedLoc(ArrayAttr([here, given]), NoneAttr())
+        )
         return op
 
     def parse_optional_region(
@@ -54,7 +62,7 @@ class _Parser(Parser):
         self._descend(2 * MAX_NESTING, "types")
         start, parsed = self.pos, super().parse_optional_type()
         self.depth -= 1
-        if type(parsed) is TupleType and _EXTENT not in parsed.__dict__:
+        if type(parsed) is TupleType and not _EXTENT.get(parsed):
             _measure(parsed, start)
         return parsed
 
@@ -66,14 +74,14 @@ class _Parser(Parser):
 
 def _measure(parsed: TupleType, offset: int) -> None:
     """Through aliases, a few lines can make a tuple of any depth or size."""
-    extents = [each.__dict__.get(_EXTENT, (0, 1)) for each in parsed.types]
+    extents = [_EXTENT.get(each) or (0, 1) for each in parsed.types]
     depth = 1 + max((depth for depth, _ in extents), default=0)
     size = 1 + sum(size for _, size in extents)
     if depth > MAX_NESTING:
         raise HloError(f"tuples nest deeper than the limit of {MAX_NESTING}", offset=offset)
     if size > MAX_OPS:
         raise HloError(f"the tuple has more parts than the limit of {MAX_OPS:,}", offset=offset)
-    parsed.__dict__[_EXTENT] = depth, size
+    _EXTENT.set(parsed, (depth, size))
 
 
 def _check_structure(op: Operation) -> None:
@@ -98,9 +106,10 @@ def _check_strings(text: str) -> None:
             raise HloError(f"this string has {problem}", offset=found.start())
 
 
-def read_mlir(text: str) -> ModuleOp:
+def read_mlir(text: str, positions: Positions) -> ModuleOp:
     _check_strings(text)
     parser = _Parser(make_context(), text)
+    parser.positions = positions
     try:
         upgrade_stored_ops(module := parser.parse_module())
         return module
@@ -111,7 +120,7 @@ def read_mlir(text: str) -> ModuleOp:
         raise HloError(message, offset=parser.pos) from None
 
 
-class _Printer(Printer):
+class _Printer(IsolatingPrinter):
     def __init__(self, stream: StringIO) -> None:
         super().__init__(stream)
         # By their spelling, each after those that it uses.
@@ -133,13 +142,6 @@ class _Printer(Printer):
             name = self.aliases.setdefault(spelled.getvalue(), f"!tuple{len(self.aliases)}")
             self._seen[id(wide)] = wide, name
         return self._seen[id(wide)][1]
-
-    def enter_scope(self) -> None:
-        # xDSL copies all outer names into each region, which is quadratic. Ours need not
-        # avoid them, as our parser gives an isolated region names of its own.
-        self._ssa_names.append({})
-        super().enter_scope()
-        del self._ssa_names[-2]
 
 
 def to_mlir(module: ModuleOp) -> str:

@@ -5,10 +5,10 @@ from xdsl.rewriter import Rewriter
 
 from hlo_dialect import ops
 from hlo_dialect.attributes import VerbatimAttr
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import OPS_BY_OPCODE, blame
 from hlo_dialect.spelling import OURS_ALONE
+from hlo_dialect.xdsl_private import nested_ops
 
 # Each of these was an opcode, and is now a direction of `compare`.
 COMPARISONS = {

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, BlockArgument, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.attributes import (
@@ -35,17 +35,18 @@ from hlo_dialect.spelling import (
     REGION_POSITIONS,
     STACK_FRAMES,
 )
-from hlo_dialect.structure import append, assemble
 from hlo_dialect.text import old_spellings
 from hlo_dialect.text.implied_shapes import SHAPE_IS_IGNORED, complete_shape
 from hlo_dialect.text.linker import Computation, Linker
 from hlo_dialect.text.missing_callees import signature_of_callee
+from hlo_dialect.text.positions import Positions
 from hlo_dialect.text.scanner import Scanner
 from hlo_dialect.text.source import without_comments
 from hlo_dialect.values.layouts import Layouts, read_array_shape
 from hlo_dialect.values.literals import Literal
 from hlo_dialect.values.shapes import TOKEN_SHAPE, Shape, shape_of
 from hlo_dialect.values.syntax import ASSIGNMENT, NAME, SHAPE_AND_OPCODE, STRING, group_end
+from hlo_dialect.xdsl_private import append, assemble
 
 _HEADER = re.compile(r"\s*+HloModule\b")
 _ENTRY = re.compile(r"\s*+ENTRY\b(?![.-])")
@@ -94,13 +95,14 @@ class _Attributes:
     missing: list[tuple[int, Computation]] = field(default_factory=list)
 
 
-def read_hlo(text: str) -> ModuleOp:
-    return _Reader(without_comments(text)).read_module()
+def read_hlo(text: str, positions: Positions) -> ModuleOp:
+    return _Reader(without_comments(text), positions).read_module()
 
 
 class _Reader(Scanner):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, positions: Positions) -> None:
         super().__init__(text)
+        self.positions = positions
         self.linker = Linker()
         self.interned: dict[tuple[type, Any], Attribute] = {}
         self.unknown_opcodes: set[str] = set()
@@ -208,7 +210,7 @@ class _Reader(Scanner):
             shape, layouts, opcode = self.read_shape_and_opcode()
             if opcode == "parameter":
                 value = self.read_parameter(scope, shape, layouts, nested=name is None)
-                value.__dict__["source_offset"] = start
+                cast(BlockArgument, value).location = self.positions.at(start)
                 set_name(value, name)
             else:
                 value = self.read_op(scope, opcode, shape, layouts, start, name)
@@ -284,7 +286,7 @@ class _Reader(Scanner):
     ) -> ops.HloOp:
         result_type = (shape or TOKEN_SHAPE).type
         op = assemble(op_type, operands, [result_type], read.properties, read.attributes)
-        op.__dict__["source_offset"] = start
+        op.location = self.positions.at(start)
         set_name(op.result, name)
         append(computation.block, op)
         self.linker.add(computation, op, read.regions)
@@ -372,7 +374,7 @@ class _Reader(Scanner):
             signature = signature_of_callee(
                 op_type, position, list(map(shape_of, operands)), result
             )
-            self.linker.define_stand_in(callee, *signature)
+            self.linker.define_stand_in(callee, *signature, self.positions.at(callee.offset))
 
     def read_literal(self, shape: Shape | None) -> Attribute:
         if shape is None:

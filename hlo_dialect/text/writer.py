@@ -26,7 +26,6 @@ from hlo_dialect.computations import (
     layouts_of,
     legal_name,
     name_of,
-    ops_in,
     terminator,
 )
 from hlo_dialect.errors import HloError, require_module
@@ -45,6 +44,7 @@ from hlo_dialect.values.backend_config import with_trip_count
 from hlo_dialect.values.element_types import ARRAY_TYPES, PRED
 from hlo_dialect.values.layouts import scan_shape, spell_shape
 from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.xdsl_private import operands_of, ops_in
 
 _NOT_SPELLED = frozenset({"layout", "control_id", "control_predecessors"})
 _SPECIALLY_SPELLED = {"constant", "async-start", "async-update", "async-done", *OURS_ALONE}
@@ -206,7 +206,7 @@ class Writer:
             for parameter in [p for p in waiting if _is_needed_by(op, p)] if waiting else ():
                 write(parameter, f"parameter({parameter.index})", waiting.pop(parameter))
             if isinstance(op, ops.HloOp):
-                operands = ", %".join([names[operand] for operand in op._operands])
+                operands = ", %".join([names[operand] for operand in operands_of(op)])
                 write(op.result, *self.op_text(op, operands and f"%{operands}"))
             elif op is not block.last_op:
                 raise _foreign(op)

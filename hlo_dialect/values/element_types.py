@@ -21,7 +21,7 @@ Kind: TypeAlias = Literal["pred", "signed", "unsigned", "float", "complex", "oth
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ElementType:
-    """One primitive type. There is a single instance of each, so compare with `is`."""
+    """One primitive type. There is a single instance of each, and it equals its name."""
 
     name: str
     kind: Kind = "other"
@@ -31,6 +31,12 @@ class ElementType:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is str and self.name == other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return element_type, (self.name,)

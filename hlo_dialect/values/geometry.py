@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hlo_dialect.errors import HloError, clipped, require, suggestion
+from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.syntax import joined, read_fields, read_groups, read_integers, unbraced
 
 
@@ -17,7 +18,7 @@ class SliceDim(NamedTuple):
 
     @property
     def size(self) -> int:
-        return -(-(self.limit - self.start) // self.stride)
+        return ceil_div(self.limit - self.start, self.stride)
 
 
 def parse_slice(text: str) -> tuple[SliceDim, ...]:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, TensorType, TupleType
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute
 
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.values.element_types import (
@@ -21,6 +21,7 @@ from hlo_dialect.values.element_types import (
     element_type_of_mlir,
 )
 from hlo_dialect.values.types import BoundsAttr, BufferType, OpaqueType, TokenType
+from hlo_dialect.xdsl_private import Note
 
 
 class Bounded(int):
@@ -31,6 +32,9 @@ class Bounded(int):
     """
 
     __slots__ = ()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return "UNBOUNDED" if self is UNBOUNDED else (Bounded, (int(self),))
 
 
 UNBOUNDED = Bounded(-1)
@@ -82,7 +86,7 @@ class Shape:
         return f"{self.element}[{','.join(map(_spell_dimension, self.dims))}]"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shape_of_type, (self.type,)
+        return Shape, (self.element, self.dims, self.elements)
 
     @cached_property
     def size(self) -> int:
@@ -165,20 +169,15 @@ def _spell_dimension(dim: int) -> str:
 
 
 # Hashing an xDSL type walks it, so each type object remembers its shape instead.
-_SHAPE_SLOT = "_hlo_shape"
-
-
-def shape_of(value: SSAValue) -> Shape:
-    """The shape of an SSA value."""
-    shape: Shape | None = value._type.__dict__.get(_SHAPE_SLOT)
-    return shape or shape_of_type(value.type)
+_SHAPE = Note[Shape]("shape")
 
 
 def shape_of_type(mlir_type: Attribute) -> Shape:
-    if _SHAPE_SLOT not in mlir_type.__dict__:
-        mlir_type.__dict__[_SHAPE_SLOT] = _convert_type(mlir_type)
-    shape: Shape = mlir_type.__dict__[_SHAPE_SLOT]
-    return shape
+    return _SHAPE.get(mlir_type) or _SHAPE.set(mlir_type, _convert_type(mlir_type))
+
+
+shape_of = _SHAPE.reader_of_types(shape_of_type)
+shape_of.__name__, shape_of.__doc__ = "shape_of", "The shape of an SSA value."
 
 
 def _convert_type(mlir_type: Attribute) -> Shape:
@@ -217,7 +216,7 @@ def _type_of_shape(shape: Shape) -> Attribute:
         mlir_type = BufferType(shape.elements[0].type)
     else:
         mlir_type = TokenType() if shape.element is TOKEN else OpaqueType()
-    mlir_type.__dict__[_SHAPE_SLOT] = shape
+    _SHAPE.set(mlir_type, shape)
     return mlir_type
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from hlo_dialect.errors import HloError, clipped, require
 from hlo_dialect.limits import MAX_NESTING
+from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.meshes import Mesh, counted_devices
 from hlo_dialect.values.metadata import Metadata
@@ -206,7 +207,7 @@ class Sharding:
         if not self.tile_counts:
             return shape
         return shape.with_dims(
-            dim if dim == UNBOUNDED else dynamic_like(-(-dim // count), dim)
+            dim if dim == UNBOUNDED else dynamic_like(ceil_div(dim, count), dim)
             for dim, count in zip(shape.dims, self.tile_counts, strict=True)
         )
 
@@ -215,12 +216,12 @@ class Sharding:
         leaves = shape.leaves()
         if self.kind != "tuple":
             for leaf in leaves:
-                self._check_leaf(leaf)
+                self.check_leaf(leaf)
             return
         require(shape.is_tuple, "the sharding is a tuple, but the shape {} is not", shape)
         if len(self.elements) == len(leaves):
             for element, leaf in zip(self.elements, leaves, strict=True):
-                element._check_leaf(leaf)
+                element.check_leaf(leaf)
         else:
             require(
                 len(self.elements) == _slots(shape),
@@ -230,7 +231,7 @@ class Sharding:
                 len(leaves),
             )
 
-    def _check_leaf(self, shape: Shape) -> None:
+    def check_leaf(self, shape: Shape) -> None:
         if shape.is_array and (self.grid or self.tile_counts):
             require(
                 len(self.tile_counts) == shape.rank,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from hlo_dialect.interpreters.native.buffers import Buffer
@@ -44,6 +44,11 @@ class Call(Step):
     is_parallel: bool = True
     # Whether the function has nothing particular to this program, so that all may share it.
     is_library: bool = False
+    # For listings: what to call it, and its lines, given what names the buffers.
+    kind: str = field(kw_only=True)
+    details: Callable[[Callable[[Buffer], str]], Sequence[str]] = field(
+        default=lambda name_of: (), kw_only=True
+    )
 
     @property
     def buffers(self) -> Sequence[Buffer]:

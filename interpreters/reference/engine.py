@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from xdsl.dialects import func
@@ -24,7 +23,7 @@ from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import InterpretationError
 
 from hlo_dialect import ops
-from hlo_dialect.computations import entry, nested_ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import checked_arguments, owned
 from hlo_dialect.interpreters.budget import Steps, check_arrays_fit, check_memory, peak_memory
@@ -37,6 +36,7 @@ from hlo_dialect.interpreters.reference.semantics import (
     state_of,
 )
 from hlo_dialect.interpreters.unknown_attributes import warn_of_module
+from hlo_dialect.xdsl_private import nested_ops, op_runner
 
 # Importing a family registers the semantics of its ops.
 for _family in pkgutil.iter_modules(families.__path__, f"{families.__name__}."):
@@ -116,8 +116,7 @@ class ReferenceInterpreter(Interpreter):
             return super().run_ssacfg_region(region, args, name)
         steps, returned = plan
         values = [*args, *[None] * len(steps)]
-        # Listeners are told by `_run_op`, which otherwise only repeats the verifier's checks.
-        run = self._run_op if self.listeners else partial(self._impls.run, self)
+        run = op_runner(self)
         for slot, (op, operands, dead) in enumerate(steps, len(args)):
             (values[slot],) = run(op, tuple([values[x] for x in operands])).values
             for freed in dead:

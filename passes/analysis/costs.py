@@ -11,7 +11,7 @@ from xdsl.ir import Block
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
-from hlo_dialect.computations import entry, nested_ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.budget import Peak, peak_memory
 from hlo_dialect.ops.base import blame, instructions
@@ -19,6 +19,7 @@ from hlo_dialect.passes.analysis.induction import trip_count
 from hlo_dialect.passes.analysis.op_costs import applications, bytes_moved, bytes_sent, own_flops
 from hlo_dialect.passes.analysis.tracing import Callers
 from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 
 @dataclass(frozen=True, order=True)

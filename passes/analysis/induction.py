@@ -13,6 +13,7 @@ import numpy as np
 from hlo_dialect import ops
 from hlo_dialect.passes.analysis.loop_values import Comparison, Linear, LoopValues, wrapped
 from hlo_dialect.passes.analysis.tracing import Callers, Place
+from hlo_dialect.rounding import ceil_div, round_up
 from hlo_dialect.values.element_types import ElementType
 from hlo_dialect.values.shapes import Path
 
@@ -56,10 +57,10 @@ def _first_multiple_between(low: int, high: int, stride: int, modulus: int) -> i
     """The least k with 0 < low <= k * stride % modulus <= high, in as many steps as Euclid's."""
     if not stride:
         return None
-    if -(-low // stride) * stride <= high:
-        return -(-low // stride)
+    if round_up(low, stride) <= high:
+        return ceil_div(low, stride)
     laps = _first_multiple_between(-high % stride, -low % stride, modulus % stride, stride)
-    return None if laps is None else -(-(low + laps * modulus) // stride)
+    return None if laps is None else ceil_div(low + laps * modulus, stride)
 
 
 class Induction(NamedTuple):

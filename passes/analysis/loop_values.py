@@ -14,7 +14,6 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.index_maps import VIEWS
 from hlo_dialect.computations import root
 from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import understood_op
@@ -25,7 +24,7 @@ from hlo_dialect.values.shapes import Path
 
 _MOST_STEPS = 100_000
 _LARGEST_ARRAY = 256
-_COMPUTABLE = (ops.ElementwiseOp, *VIEWS, ops.BitcastOp, ops.DynamicSliceOp, ops.ConcatenateOp)
+_COMPUTABLE = (ops.ElementwiseOp, ops.ViewOp, ops.BitcastOp, ops.DynamicSliceOp, ops.ConcatenateOp)
 # Every engine rounds these alike, which cannot be said of a product that feeds a sum.
 _EXACT_ON_FLOATS = (ops.AddOp, ops.SubtractOp, ops.CompareOp)
 

@@ -8,12 +8,15 @@ from collections.abc import Iterable
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.kernel_kinds import product_sizes
+from hlo_dialect.analysis.kernel_kinds import product_factors
 from hlo_dialect.computations import get_attribute, root, users
 from hlo_dialect.ops.asynchronous import DoneOp
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.values.backend_config import read_json
+from hlo_dialect.values.dimension_rules import (
+    total_size,
+)
 from hlo_dialect.values.shapes import Shape, shape_of
 
 # They name memory that is there already, or leave the work to the computations that they call.
@@ -46,10 +49,8 @@ def own_flops(op: ops.HloOp) -> int | None:
     shapes = op.operand_shapes
     if isinstance(op, ops.ElementwiseOp):
         return op.shape.size
-    if isinstance(op, ops.ConvolutionOp):
-        return 2 * op.shape.size * product_sizes(op)[2]
-    if isinstance(op, ops.DotLikeOp):
-        return 2 * shapes[0].size * math.prod(shapes[1].dims[d] for d in op.rhs_free_dims)
+    if isinstance(op, ops.ProductOp):
+        return 2 * math.prod(map(total_size, product_factors(op)))
     if isinstance(op, ops.BatchNormOp):
         return _BATCH_NORM_FLOPS[type(op)] * shapes[0].size
     if isinstance(op, ops.FftOp):
@@ -83,10 +84,8 @@ def _library_product_flops(op: ops.CustomCallOp) -> int | None:
 def applications(op: ops.HloOp) -> list[int] | None:
     """How often an op runs each of its scalar computations. None for the other ops."""
     shapes = op.operand_shapes
-    if isinstance(op, ops.ReduceOp | ops.MapOp):
-        return [shapes[0].size]
-    if isinstance(op, ops.ReduceWindowOp):
-        return [op.shape.leaves()[0].size * math.prod(dim.size for dim in op.window)]
+    if isinstance(op, ops.ReducingOp | ops.MapOp):
+        return [op.shape.leaves()[0].size * total_size(op.dimension_rule().reduced)]
     if isinstance(op, ops.SelectAndScatterOp):
         return [
             shapes[1].size * max(math.prod(dim.size for dim in op.window) - 1, 0),

@@ -6,29 +6,47 @@ dynamic dimension inference has marked it.
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.dynamic_dims import RESIZING, has_dynamic_type
+from hlo_dialect.analysis.dynamic_dims import RESIZING, has_dynamic_type, is_dynamic
 from hlo_dialect.bindings import bindings_of
-from hlo_dialect.computations import entry, nested_blocks
+from hlo_dialect.computations import is_private, nested_blocks
 from hlo_dialect.ops.base import instructions
 from hlo_dialect.ops.control_flow import CONTROL_FLOW
 from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.xdsl_private import Note
 
 _CALLING = (ops.AsyncStartOp, *CONTROL_FLOW)
+# What was found for a walk: whether the module is dynamic, and if so its static ops.
+_FOUND = Note[tuple[bool, set[Operation]]]("static_ops")
 
 
-def surely_static_ops(module: ModuleOp) -> set[Operation]:
+def is_surely_static(op: Operation, rewriter: PatternRewriter) -> bool:
+    """For a pattern. It looks at the whole module, so it does that once for each `rewriter`.
+
+    xDSL's walker makes one for each walk over the module. So in a dynamic module, an op that is
+    made during a walk counts as static only from the next.
+    """
+    if (found := _FOUND.get(rewriter)) is None:
+        top = op
+        while (outer := top.parent_op()) is not None:
+            top = outer
+        dynamic = is_dynamic(top)
+        found = _FOUND.set(rewriter, (dynamic, surely_static_ops(top) if dynamic else set()))
+    dynamic, static_ops = found
+    return not dynamic or op in static_ops
+
+
+def surely_static_ops(module: Operation) -> set[Operation]:
     """The ops that depend on no value that may be dynamic."""
-    main = entry(module)
-    bound = {binding.parameter for binding in bindings_of(main)}
-    values: set[SSAValue] = {
-        parameter
-        for parameter in main.args
-        if parameter.index not in bound and not has_dynamic_type(parameter)
-    }
+    values: set[SSAValue] = set()
+    for block in nested_blocks(module):
+        if isinstance(function := block.parent_op(), FuncOp) and not is_private(function):
+            bound = {binding.parameter for binding in bindings_of(block)}
+            values.update(x for x in block.args if x.index not in bound and not has_dynamic_type(x))
     found: set[Operation] = set()
     for block in nested_blocks(module):
         values.update(filter(_has_only_scalars, block.args))

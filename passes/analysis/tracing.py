@@ -13,11 +13,12 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import names_called_by
-from hlo_dialect.computations import enclosing_module, is_private, nested_ops, root
+from hlo_dialect.computations import enclosing_module, is_private, root
 from hlo_dialect.ops.base import understood_op
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.values.literals import Literal
 from hlo_dialect.values.shapes import Path, Shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 # Each loop of a chain may ask about a value that all the earlier ones passed on.
 _MOST_LOOPS = 16

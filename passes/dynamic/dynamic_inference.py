@@ -7,27 +7,29 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
-from hlo_dialect import ops
 from hlo_dialect.analysis.dynamic_dims import is_dynamic
 from hlo_dialect.computations import (
     entry,
     name_of,
-    nested_blocks,
-    ops_in,
     set_name,
     set_note,
     terminator,
     update_signature,
 )
+from hlo_dialect.ops.base import instructions
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.dynamic.parameters import lower_bindings
 from hlo_dialect.passes.dynamic.sizes.inference import Inference
 from hlo_dialect.passes.dynamic.sizes.sizes import Size, Sizes
+from hlo_dialect.passes.editing.pattern_driver import apply_patterns
+from hlo_dialect.passes.editing.rewriting import ComputationPattern
 from hlo_dialect.spelling import ENTRY_LAYOUT
 from hlo_dialect.text.writer import instruction_names
 from hlo_dialect.values.shapes import Bounded, Shape, shape_of
 from hlo_dialect.values.syntax import joined
+from hlo_dialect.xdsl_private import set_type
 
 SIZES_NOTE = "dynamic_sizes"
 
@@ -44,14 +46,13 @@ class DynamicInference(HloPass):
     def run(self, module: ModuleOp) -> bool:
         if not is_dynamic(module):
             return False
-        changes = [lower_bindings(entry(module))]
+        changed = lower_bindings(entry(module))
         dimensions = Inference(module).run()
         results = terminator(entry(module)).operand_types
-        for block in nested_blocks(module):
-            changes.append(_write(block, dimensions))
+        changed |= apply_patterns(module, [_MarkSizes(dimensions)], repeat=False)
         if terminator(entry(module)).operand_types != results:
             module.attributes.pop(ENTRY_LAYOUT, None)
-        return dimensions.changed or any(changes)
+        return dimensions.changed or changed
 
 
 def marked(shape: Shape, sizes: Sizes) -> Shape:
@@ -65,19 +66,26 @@ def marked(shape: Shape, sizes: Sizes) -> Shape:
     return shape.with_dims(dims)
 
 
-def _write(block: Block, dimensions: Inference) -> bool:
-    defined = [*block.args, *(op.result for op in ops_in(block) if isinstance(op, ops.HloOp))]
-    names: dict[SSAValue, str] = {}
-    changed = False
-    for value in filter(dimensions.table.__contains__, defined):
-        names = names or _settled_names(block)
-        shape = marked(shape_of(value), dimensions.table[value])
-        changed |= shape != shape_of(value)
-        value._type = shape.type
-        changed |= set_note(value, SIZES_NOTE, _spelled(shape, dimensions.table[value], names))
-    if changed:
-        update_signature(block)
-    return changed
+@dataclass(frozen=True)
+class _MarkSizes(ComputationPattern):
+    """f32[8] => f32[<=8], with a note of the instruction that holds the size"""
+
+    dimensions: Inference
+
+    def rewrite(self, block: Block, rewriter: PatternRewriter) -> None:
+        table = self.dimensions.table
+        defined = [*block.args, *(op.result for op in instructions(block))]
+        names: dict[SSAValue, str] = {}
+        changed = False
+        for value in filter(table.__contains__, defined):
+            names = names or _settled_names(block)
+            shape = marked(shape_of(value), table[value])
+            changed |= shape != shape_of(value)
+            set_type(value, shape.type)
+            changed |= set_note(value, SIZES_NOTE, _spelled(shape, table[value], names))
+        if changed:
+            update_signature(block)
+            rewriter.notify_op_modified(terminator(block))
 
 
 def _settled_names(block: Block) -> dict[SSAValue, str]:

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
@@ -30,9 +30,11 @@ from hlo_dialect.errors import require
 from hlo_dialect.matchers import Matcher, OpMatcher, Producer, instruction
 from hlo_dialect.ops.asynchronous import WRAPPER_MARK, DoneOp
 from hlo_dialect.ops.base import defining_op, has_side_effects
+from hlo_dialect.passes.analysis.static_ops import is_surely_static
 from hlo_dialect.values.layouts import Layout
 from hlo_dialect.values.shapes import shape_of
 from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.xdsl_private import set_name_hint
 
 RuleFunction: TypeAlias = Callable[..., SSAValue | None]
 
@@ -68,7 +70,7 @@ class Rewrite(Builder):
             value = self.copy(value)
             result = self.new_op(value)
         if result is not None:
-            value._name = old.result.name_hint
+            set_name_hint(value, old.result.name_hint)
             self._carry_over(result)
         self.commit()
         is_returned = any(isinstance(use.operation, func.ReturnOp) for use in old.result.uses)
@@ -93,6 +95,8 @@ class Rewrite(Builder):
     def commit(self) -> None:
         """Insert what was built before the instruction, which stays."""
         if self.created and self.created[0].parent is None:
+            for new in self.created:
+                new.location = self.op.location
             self.rewriter.insert(self.created, InsertPoint.before(self.op))
 
     def discard(self) -> None:
@@ -186,9 +190,6 @@ class Rule(RewritePattern):
     op_types: tuple[type[Operation], ...]
     function: RuleFunction
 
-    # Whether it must be kept from every op that a dynamic dimension may reach.
-    NEEDS_STATIC_SHAPES: ClassVar[bool] = False
-
     def narrowed_to(self, op_type: type, producers: Sequence[Producer]) -> Rule | None:
         """The part of the rule that could apply to an op with these first operands, if any."""
         return self
@@ -205,11 +206,9 @@ class Rule(RewritePattern):
 
 @dataclass(frozen=True)
 class MatcherRule(Rule):
-    """A rule for the ops that have a certain form."""
+    """A rule for the ops that have a certain form, and that no dynamic dimension may reach."""
 
     variants: tuple[OpMatcher, ...]
-
-    NEEDS_STATIC_SHAPES = True
 
     def narrowed_to(self, op_type: type, producers: Sequence[Producer]) -> Rule | None:
         variants = [each for each in self.variants if each.could_match(op_type, producers)]
@@ -222,7 +221,7 @@ class MatcherRule(Rule):
         for variant in self.variants:
             if (bindings := variant.bindings_for(result)) is None:
                 continue
-            if is_sealed(op):
+            if is_sealed(op) or not is_surely_static(op, rewriter):
                 return
             rewrite = Rewrite(op, rewriter)
             value = self.function(op, rewrite, **bindings)

@@ -31,6 +31,7 @@ from hlo_dialect.passes.editing.rewriting import (
 from hlo_dialect.values.layouts import Layouts, element_layouts, tuple_layouts
 from hlo_dialect.values.shapes import Path, Shape, shape_of
 from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.xdsl_private import set_name_hint, set_type
 
 # What is known of one element of a tuple.
 Part: TypeAlias = tuple[Shape, Layouts, Sharding | None]
@@ -140,7 +141,7 @@ def _for_each_leaf(shape: Shape, sharding: Sharding | None) -> Sharding:
 def retype(value: SSAValue, parts: Sequence[Part]) -> None:
     """Make `value` a tuple of these parts, with their layouts and shardings."""
     shapes = [shape for shape, _, _ in parts]
-    value._type = Shape.tuple_of(shapes).type
+    set_type(value, Shape.tuple_of(shapes).type)
     layouts = tuple_layouts(shapes, [each for _, each, _ in parts])
     if layouts != layouts_of(value):
         set_attribute(value, "layout", layouts or None)
@@ -174,7 +175,7 @@ def return_only(block: Block, kept: Sequence[int], rewriter: PatternRewriter) ->
     old = root(block)
     new = pack_elements(Builder.before(terminator(block)), old, kept)
     if isinstance(old.owner, ops.TupleOp) and old.has_one_use():
-        new._name = old.name_hint
+        set_name_hint(new, old.name_hint)
     set_root(block, new)
     erase_if_dead([defining_op(old)], rewriter)
 

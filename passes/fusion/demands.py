@@ -10,7 +10,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.affine import Point, Var, fresh_point, point_vars, trips
-from hlo_dialect.analysis.index_maps import VIEWS, Read, indexed, reads, start_reads
+from hlo_dialect.analysis.index_maps import Read, indexed, reads, start_reads
 from hlo_dialect.analysis.kernel_kinds import Kind
 from hlo_dialect.computations import root
 from hlo_dialect.ops.base import defining_op
@@ -75,7 +75,7 @@ class DemandCache:
     def __call__(self, op: ops.HloOp, demand: Demand) -> Demands:
         if isinstance(op, ops.ElementwiseOp) and demand.loops:
             return [(x, demand if shape_of(x).rank else _SCALAR) for x in op.args]
-        if not isinstance(op, VIEWS):
+        if not isinstance(op, ops.ViewOp):
             return operand_demands(op, demand)
         (operand,), settings = op.args, [getattr(op, name) for name in op.PROPERTIES]
         key = (type(op), op.shape, shape_of(operand), demand, *settings)

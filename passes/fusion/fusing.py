@@ -24,9 +24,10 @@ from hlo_dialect.computations import (
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.ops.base import blame, has_side_effects, instructions
 from hlo_dialect.passes.editing.rewriting import erase_if_dead
-from hlo_dialect.structure import ValueMap, append, assemble, clone_op
+from hlo_dialect.structure import ValueMap, clone_op
 from hlo_dialect.values.layouts import tuple_layouts
 from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.xdsl_private import append, assemble
 
 
 def fuse(chosen: Iterable[ops.HloOp], kind: str = "kLoop") -> ops.FusionOp:
@@ -116,7 +117,7 @@ def build_fusion(
     set_parameter_attributes(block, [_only(value, "layout") for value in inputs])
     fusion = ops.FusionOp(*inputs, shape=shape_of(result), kind=kind, calls=Region(block))
     fusion.attributes = _only(members[-1].result, "metadata") | _only(result, "layout", "sharding")
-    fusion.__dict__["source_offset"] = members[-1].__dict__.get("source_offset")
+    fusion.location = members[-1].location
     set_name(
         fusion.result,
         f"{outputs[0].instruction_name or outputs[0].opcode}_fusion".replace(

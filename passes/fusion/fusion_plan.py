@@ -1,8 +1,11 @@
 """Decides which ops share a kernel.
 
-One sweep from the root upwards gives each op the *demands* of the kernels that read it. It
-joins them if that repeats no expensive work, and otherwise begins a kernel of its own. An op
-only ever moves down to its consumers, and all of them take it, so no cycle can form.
+A *group* is the ops of one kernel. A *demand* says which element of a value a kernel wants, and
+inside which loops, so it tells how often that kernel would compute the value.
+
+One sweep goes from the root upwards. When it reaches an op, all its readers have their groups. The
+op *joins* those groups if that repeats no expensive work. Otherwise it is *stored* in memory, and
+begins a group of its own. An op only ever moves down to its readers, so no cycle can form.
 """
 
 from __future__ import annotations
@@ -16,8 +19,7 @@ from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.affine import Quotient, linearize, point_vars, trips, vars_of
-from hlo_dialect.analysis.index_maps import VIEWS
-from hlo_dialect.analysis.kernel_kinds import LONGEST_ROW, TRANSCENDENTAL, Kind, kind_of
+from hlo_dialect.analysis.kernel_kinds import LONGEST_ROW, Kind, is_transcendental, kind_of
 from hlo_dialect.computations import has_control_edges, root
 from hlo_dialect.ops.base import has_side_effects, instructions
 from hlo_dialect.passes.fusion.demands import Demand, DemandCache, Demands, root_demands
@@ -32,9 +34,17 @@ _TINY = 64
 # A reduction of this many elements should run on all threads, which takes this many rows.
 _LARGE_REDUCTION = 1 << 15
 _ENOUGH_ROWS = 8
+# Rows of these lengths are summed a vector at a time, one row after another.
 _SHORT_ROWS = range(16, 512)
+# A value may be computed again in each of its readers if that takes no more cheap ops than this.
 _MOST_DUPLICATED_OPS = 12
+# How many times over a kernel may compute such a value, or a pad, before it is better stored.
+_MOST_REPEATS, _MOST_REPEATS_OF_PAD = 2, 4
+# Inside a kernel, each element of a concatenate chooses among all its operands.
 _MOST_CONCATENATED = 3
+# A part of an array is little if the whole is this many times as large.
+_LITTLE_PART = 4
+# What may stand anywhere in a kernel, the cheapest first.
 _INNER_KINDS = (Kind.FREE, Kind.CHEAP, Kind.EXPENSIVE, Kind.REDUCTION)
 
 
@@ -72,6 +82,7 @@ class _Wanted:
     """What one kernel wants of one value."""
 
     demands: dict[Demand, None]
+    # How many ops lie between the value and the kernel's root, on the longest way.
     chain: int
 
 
@@ -160,6 +171,7 @@ class _Planner:
             return False
         if isinstance(op, ops.BroadcastOp) or (kind is Kind.FREE and not is_stored):
             return True
+        # Of a larger source it reads only a part, though in whole cache lines.
         reading = sum(
             min(shape_of(source).nbytes, 2 * op.shape.nbytes) for source in recipe.sources
         )
@@ -173,7 +185,7 @@ class _Planner:
         if "sharding" in op.attributes and op.sharding != group.outputs[0].sharding:
             return False
         if group.kind is Kind.MATRIX_PRODUCT:
-            return isinstance(op, VIEWS) and all(
+            return isinstance(op, ops.ViewOp) and all(
                 _stays_affine(self.demands(op, demand)) for demand in demands
             )
         if kind is Kind.MATRIX_PRODUCT:
@@ -194,15 +206,16 @@ class _Planner:
             return not isinstance(op, ops.ReshapeOp) or not any(
                 _scrambles_rows(op, demand, self.demands) for demand in demands
             )
+        # How many elements the kernel would compute.
         count = sum({demand.point: demand.count for demand in demands}.values())
         if kind is Kind.CHEAP and not isinstance(op, ops.PadOp):
             return (
-                count <= max(2 * op.shape.size, _TINY)
+                count <= max(_MOST_REPEATS * op.shape.size, _TINY)
                 if op.result in self.recipes
                 else count <= op.shape.size
             )
         if kind is Kind.CHEAP:
-            return count <= 4 * op.shape.size
+            return count <= _MOST_REPEATS_OF_PAD * op.shape.size
         return count <= op.shape.size and (
             kind is Kind.EXPENSIVE or _suits_reduction(op, group, demands)
         )
@@ -213,7 +226,7 @@ class _Planner:
             return False
         source = op.args[0]
         is_late = self.updated_by.get(source, group.position) < group.position
-        return is_late and 4 * op.shape.size <= shape_of(source).size
+        return is_late and _LITTLE_PART * op.shape.size <= shape_of(source).size
 
     def may_be_output(self, op: ops.HloOp, kind: Kind, group: Group, wanted: _Wanted) -> bool:
         """Whether the kernel computes each element once, in order, and in time for the others."""
@@ -311,6 +324,8 @@ def _suits_reduction(op: ops.HloOp, group: Group, demands: list[Demand]) -> bool
         return False
     for demand in demands:
         own = point_vars(demand.point)
+        # A statistic of a row, such as its mean, is used for many elements of the kernel's result.
+        # A nested reduction runs inside the loops of another.
         is_row_statistic, is_nested = bool(outer - own), bool(own - outer)
         if is_row_statistic and (
             size // op.shape.size > LONGEST_ROW or (is_large and trips(own) < _ENOUGH_ROWS)
@@ -318,7 +333,7 @@ def _suits_reduction(op: ops.HloOp, group: Group, demands: list[Demand]) -> bool
             return False
         # Rows that fill vectors are summed one by one, and so the math after them would be scalar.
         is_short = size // op.shape.size in _SHORT_ROWS and op.shape.size >= _ENOUGH_ROWS
-        if own == outer and is_short and any(isinstance(x, TRANSCENDENTAL) for x in group.members):
+        if own == outer and is_short and any(is_transcendental(x) for x in group.members):
             return False
         if is_large and is_nested and (trips(own & outer) < _TINY or _is_first_stage(op)):
             return False

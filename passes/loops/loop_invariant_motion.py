@@ -10,7 +10,6 @@ from typing import NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.index_maps import VIEWS
 from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
 from hlo_dialect.builder import Builder
 from hlo_dialect.computations import get_attribute, has_control_edges, layouts_of, users
@@ -27,10 +26,11 @@ from hlo_dialect.passes.editing.rewriting import Rewrite, Rule, erase_if_dead, r
 from hlo_dialect.passes.editing.tuples import builder_before, element, forward
 from hlo_dialect.passes.loops.loop_state import can_change_state, extend_state
 from hlo_dialect.structure import ValueMap, clone_op
+from hlo_dialect.xdsl_private import operands_of
 
 # These cost nothing where they are read, and a buffer of their own before the loop.
 _FREE = (
-    *VIEWS,
+    ops.ViewOp,
     ops.BitcastOp,
     ops.ConstantOp,
     ops.CopyOp,
@@ -92,7 +92,7 @@ def _invariants(
         if isinstance(op, ops.GetTupleElementOp) and op.operand is block.args[0]:
             if is_fixed(op.index) and not has_control_edges(op.result):
                 found[op] = _Invariant(op.shape.nbytes, op.shape.nbytes, 0)
-        elif all(x.owner in found for x in op._operands) and _can_move(op, surely_runs):
+        elif all(x.owner in found for x in operands_of(op)) and _can_move(op, surely_runs):
             found[op] = _measure(op, found)
     return found
 

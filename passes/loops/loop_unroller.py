@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.computations import layouts_of, ops_in
+from hlo_dialect.computations import layouts_of
 from hlo_dialect.errors import require
 from hlo_dialect.limits import MAX_OPS
 from hlo_dialect.ops.base import has_side_effects, instructions
@@ -23,6 +23,7 @@ from hlo_dialect.passes.editing.rewriting import (
     rule,
 )
 from hlo_dialect.passes.editing.tuples import element, element_reads
+from hlo_dialect.xdsl_private import ops_in
 
 
 def has_plain_condition(loop: ops.LoopOp) -> bool:

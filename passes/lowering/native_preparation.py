@@ -14,6 +14,7 @@ from hlo_dialect.ops.base import instructions
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.loops.loop_unroller import LoopUnroller
 from hlo_dialect.passes.simplify.tuple_simplifier import element_of_tuple
+from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import F32, F64
 from hlo_dialect.values.geometry import PadDim
 from hlo_dialect.values.shapes import shape_of
@@ -90,7 +91,9 @@ def split_reduction(op: ops.ReduceOp, b: Rewrite) -> SSAValue | None:
         return None
     axis, dims = reduced[0], shape.dims
     inner, rows = math.prod(dims[axis + 1 :]), math.prod(dims[d] for d in reduced[1:])
-    part = _part_length(dims[axis], max(_PART_ELEMENTS // inner, -(-_FEWEST_PART_ROWS // rows), 1))
+    part = _part_length(
+        dims[axis], max(_PART_ELEMENTS // inner, ceil_div(_FEWEST_PART_ROWS, rows), 1)
+    )
     parts = dims[axis] // part
     if parts < 2 or (part == 1 and rows == 1):
         return None

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from xdsl.ir import Block, Operation, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.computations import get_attribute, nested_ops, ops_in
+from hlo_dialect.computations import get_attribute
 from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import PureOp, has_side_effects
 from hlo_dialect.ops.values import BarrierOp
@@ -26,6 +26,7 @@ from hlo_dialect.passes.memory.aliasing import (
 )
 from hlo_dialect.passes.memory.liveness import Content, Node, Read, add_read
 from hlo_dialect.values.shapes import Path, Shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops, operands_of, ops_in
 
 # What a value is in memory. A token, or a type that is not HLO's, is nothing.
 Tree: TypeAlias = "Content | list[Tree] | None"
@@ -112,7 +113,7 @@ class Buffers:
                 awaited[get_attribute(op.results[0], "control_id")].append(node)
 
     def _add(self, node: Node, op: Operation) -> None:
-        operands = list(op._operands)
+        operands = list(operands_of(op))
         if op.regions and not isinstance(op, ops.HloOp):
             operands += [x for inner in nested_ops(op) for x in inner.operands]
         trees = [self._trees.get(operand) for operand in operands]

@@ -14,13 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from hlo_dialect import ops
 from hlo_dialect.builder import Builder
-from hlo_dialect.computations import (
-    computation_name,
-    get_attribute,
-    name_of,
-    ops_in,
-    set_attribute,
-)
+from hlo_dialect.computations import computation_name, get_attribute, name_of, set_attribute
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
@@ -32,6 +26,7 @@ from hlo_dialect.passes.memory.module_copies import ModuleCopies
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.text.writer import instruction_names
 from hlo_dialect.values.shapes import Path, shape_of
+from hlo_dialect.xdsl_private import ops_in
 
 
 @dataclass(frozen=True)

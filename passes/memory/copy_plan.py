@@ -1,7 +1,13 @@
 """Which copies a computation needs, and why.
 
-It begins with a copy wherever one might be needed, and merges each one's source with its target
-unless that would overwrite what is still to be read. What prevents a merge is the reason.
+A buffer holds one *content* after another: an update in place ends one and begins the next. So
+each buffer is a chain of contents, and all reads of one must be over before the next is written.
+
+The plan begins with a copy wherever one might be needed. To *merge* a copy is to join the chains of
+its source and its target, so that the copy can go. That may *delay* an op until others have read
+what it overwrites. If no order would do, the copy stays, and the obstacle is its reason.
+
+This is for XLA's buffers. The native engine lays out its own, in `buffer_sharing`.
 """
 
 from __future__ import annotations
@@ -42,10 +48,9 @@ class CopyPlan:
     def __init__(self, buffers: Buffers, order: Order, can_reuse: Reuse) -> None:
         self.buffers, self._order, self._can_reuse = buffers, order, can_reuse
         self._results = {read: path for path, read in buffers.results.items()}
-        # Where two merges exclude each other, the one that is tried first wins, so large arrays
-        # come first. Otherwise it goes from the end of the computation backwards. An update then
-        # knows already which buffer its result must be in, and an op that has to be delayed has
-        # no chain of delayed ones behind it yet.
+        # Two merges may exclude each other, and then the first wins. So large arrays are tried
+        # first, and among equals the last in the computation. In a chain of updates that ends in
+        # a result, each then learns from the next one which buffer it must write.
         by_size = sorted(buffers.of_results, key=_size_and_lateness, reverse=True)
         planned = self._merge_all([*buffers.into_homes, *by_size, *buffers.before_updates[::-1]])
         for copy in [each for each in buffers.before_updates if not each.is_merged]:

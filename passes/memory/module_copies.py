@@ -7,7 +7,7 @@ from xdsl.ir import Block
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first, names_called_by
-from hlo_dialect.computations import entry_function, get_attribute, is_private, nested_ops
+from hlo_dialect.computations import entry_function, get_attribute, is_private
 from hlo_dialect.passes.memory.aliasing import (
     Aliasing,
     Origin,
@@ -23,6 +23,7 @@ from hlo_dialect.passes.memory.copy_plan import CopyPlan
 from hlo_dialect.passes.memory.liveness import Order
 from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
 from hlo_dialect.values.shapes import Path
+from hlo_dialect.xdsl_private import nested_ops
 
 
 class ModuleCopies:

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
-from hlo_dialect.computations import get_attribute, nested_ops
+from hlo_dialect.computations import get_attribute
 from hlo_dialect.errors import require
 from hlo_dialect.limits import MAX_OPS
 from hlo_dialect.passes.base import HloPass
@@ -18,6 +18,7 @@ from hlo_dialect.passes.editing.inlining import can_inline, inline_in_place_of
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.editing.rewriting import Rewrite, is_sealed, rule
 from hlo_dialect.passes.simplify.dce import erase_uncalled_functions
+from hlo_dialect.xdsl_private import nested_ops
 
 
 @dataclass(frozen=True)

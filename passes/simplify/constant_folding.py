@@ -22,7 +22,6 @@ from hlo_dialect.computations import (
     has_control_edges,
     is_placed_in_memory,
     layouts_of,
-    ops_in,
     set_attribute,
 )
 from hlo_dialect.errors import HloError
@@ -31,11 +30,13 @@ from hlo_dialect.matchers import Producer
 from hlo_dialect.ops.base import PureOp, defining_op
 from hlo_dialect.ops.control_flow import CONTROL_FLOW
 from hlo_dialect.passes.analysis.known_values import build_constant, known_value, run_op, sources_of
+from hlo_dialect.passes.analysis.static_ops import is_surely_static
 from hlo_dialect.passes.analysis.tracing import Callers
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.editing.rewriting import Rewrite, Rule, is_sealed
 from hlo_dialect.values.literals import Literal
+from hlo_dialect.xdsl_private import Note, ops_in
 
 # What one fold may cost, in elements touched. Running an op at all costs as much as _OP_WORK.
 _WORK = 1 << 20
@@ -60,7 +61,7 @@ _SLOW = (
     ops.TriangularSolveOp,
 )
 # Where an op remembers the operands on which running it led nowhere.
-_TRIED = "_hlo_folding_tried"
+_TRIED = Note[tuple[SSAValue, ...]]("tried_to_fold")
 
 
 def _work(op: Operation, budget: float) -> float:
@@ -140,6 +141,8 @@ def _has_room(sizes: Sequence[tuple[int, int]], sources: Sequence[ops.HloOp]) ->
 
 
 def _fold(op: ops.HloOp, b: Rewrite) -> SSAValue | None:
+    if isinstance(op, _SOURCES):
+        return None
     sources: list[ops.HloOp] = []
     for operand in op.args:
         if (found := sources_of(operand)) is None:
@@ -147,14 +150,16 @@ def _fold(op: ops.HloOp, b: Rewrite) -> SSAValue | None:
         sources += found
     if has_control_edges(op.result) or is_sealed(op) or is_placed_in_memory(op.result):
         return None
+    if not is_surely_static(op, b.rewriter):
+        return None
     if (scalars := _one_of_many_alike(op)) is not None:
         return build_constant(b, run_op(op, scalars), op.shape.dims)
     shape = op.shape
     if shape.size > _FEW_ELEMENTS and not _has_room([(shape.size, shape.nbytes)], sources):
         return None
-    if op.__dict__.get(_TRIED) == op.args or (work := _work(op, _WORK)) > _WORK:
+    if _TRIED.get(op) == op.args or (work := _work(op, _WORK)) > _WORK:
         return None
-    op.__dict__[_TRIED] = op.args
+    _TRIED.set(op, op.args)
     try:
         result = run_op(op, list(map(known_value, op.args)), int(_WORK // work))
     except HloError:
@@ -164,8 +169,6 @@ def _fold(op: ops.HloOp, b: Rewrite) -> SSAValue | None:
 
 
 class _Folding(Rule):
-    NEEDS_STATIC_SHAPES = True
-
     def narrowed_to(self, op_type: type, producers: Sequence[Producer]) -> Rule | None:
         has_sources = all(
             issubclass(kind, _SOURCES) and (is_constant or kind is ops.TupleOp)

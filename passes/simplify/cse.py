@@ -18,6 +18,7 @@ from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.editing.rewriting import ComputationPattern, Rewrite, rule
 from hlo_dialect.passes.editing.tuples import element_reads, packing
 from hlo_dialect.structure import op_key
+from hlo_dialect.xdsl_private import operands_of
 
 
 class MergeEqualInstructions(ComputationPattern):
@@ -27,7 +28,7 @@ class MergeEqualInstructions(ComputationPattern):
         for op in instructions(block):
             if op.parent is None:
                 continue
-            operands = tuple(map(id, op._operands))
+            operands = tuple(map(id, operands_of(op)))
             if isinstance(op, ops.CommutativeOp):
                 operands = tuple(sorted(operands))
             # Constants and iotas have no operands to tell them apart.

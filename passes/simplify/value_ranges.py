@@ -9,7 +9,6 @@ from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.constants import constant_of, splat_of
-from hlo_dialect.analysis.index_maps import VIEWS
 from hlo_dialect.analysis.reducers import simple_reducer
 from hlo_dialect.interpreters.reference.numerics import widened
 from hlo_dialect.ops.base import understood_op
@@ -22,7 +21,7 @@ Range: TypeAlias = tuple[int, int]
 _DEPTH = 5
 _LARGEST_CONSTANT = 1 << 12
 # Every element of their result is one of their first operand.
-_SELECTING = (*VIEWS, ops.CopyOp, ops.DynamicSliceOp)
+_SELECTING = (ops.ViewOp, ops.CopyOp, ops.DynamicSliceOp)
 
 
 def integer_range(value: SSAValue, depth: int = _DEPTH) -> Range:

@@ -8,12 +8,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import blame, tuple_or_single
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.passes.base import PatternPass
 from hlo_dialect.passes.editing.rewriting import Rewrite, Rule, rule
+from hlo_dialect.xdsl_private import nested_ops
 
 
 @rule(ops.CustomCallOp)

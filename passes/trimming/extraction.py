@@ -29,7 +29,8 @@ from hlo_dialect.ops.base import blame, defining_op, instructions
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.simplify.dce import erase_uncalled_functions
 from hlo_dialect.spelling import STACK_FRAMES
-from hlo_dialect.structure import ValueMap, append, clone_op
+from hlo_dialect.structure import ValueMap, clone_op
+from hlo_dialect.xdsl_private import append, set_name_hint
 
 # Module attributes that still hold for a part of it.
 _KEPT = (STACK_FRAMES, "hlo.replica_count", "hlo.num_partitions", "hlo.frontend_attributes")
@@ -63,7 +64,7 @@ def module_from(
     entry = Block(arg_types=[value.type for value in parameters])
     mapping: ValueMap = dict(zip(parameters, entry.args, strict=True))
     for old, new in mapping.items():
-        new._name = old.name_hint
+        set_name_hint(new, old.name_hint)
     present: set[int | None] = set()
     for op in body:
         if not all(operand in mapping for operand in op.args):

@@ -8,7 +8,7 @@ the noise took them, and a little further.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,7 @@ from xdsl.interpreter import Interpreter, OpImplResult, PythonValues
 from xdsl.ir import Operation
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.kernel_kinds import TRANSCENDENTAL
-from hlo_dialect.computations import nested_ops
+from hlo_dialect.analysis.kernel_kinds import is_transcendental
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import leaves
 from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
@@ -26,6 +25,7 @@ from hlo_dialect.interpreters.reference.numerics import convert, element_of, wid
 from hlo_dialect.tools.checking.comparison import identical
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
+from hlo_dialect.xdsl_private import Intercepting, nested_ops
 
 _TRIALS = 24
 _MANY_ELEMENTS = 1000
@@ -60,23 +60,25 @@ def _may_be_fused(op: Operation) -> bool:
     return any(isinstance(use.operation, _ADDING) for use in uses)
 
 
-class _NoisyInterpreter(ReferenceInterpreter):
+class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
     """Trials come in pairs, with the same noise in opposite directions."""
 
     def __init__(self, module: ModuleOp, trial: int, max_steps: int | None) -> None:
         super().__init__(module, max_steps=max_steps)
-        self.listeners = (Interpreter.Listener(),)  # With one, every op goes through `_run_op`.
+        self.listeners = (Interpreter.Listener(),)
         self._generator = np.random.default_rng(trial // 2)
         self._direction = (-1) ** trial
         self._anything = _ANYTHING[trial % len(_ANYTHING)]
 
-    def _run_op(self, op: Operation, inputs: PythonValues) -> OpImplResult:
+    def intercept(
+        self, op: Operation, inputs: PythonValues, run: Callable[..., OpImplResult]
+    ) -> OpImplResult:
         is_reordered = _has_free_order(op)
-        is_approximate = isinstance(op, TRANSCENDENTAL)
+        is_approximate = is_transcendental(op)
         if not (is_reordered or is_approximate or _may_be_fused(op)):
-            return super()._run_op(op, inputs)
+            return run(op, inputs)
         with np.errstate(all="ignore"):
-            outcome = super()._run_op(op, self._noisy(inputs) if is_reordered else inputs)
+            outcome = run(op, self._noisy(inputs) if is_reordered else inputs)
             result = self._noisy(outcome.values[0], flips_zeros=isinstance(op, _SUMMING))
             if is_reordered and any(map(_may_overflow, leaves(inputs))):
                 result = self._unknown(result, True)

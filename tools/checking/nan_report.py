@@ -15,11 +15,13 @@ from hlo_dialect.analysis.source_locations import source_stack
 from hlo_dialect.computations import get_attribute, name_of
 from hlo_dialect.errors import printable
 from hlo_dialect.interpreters.arguments import describe_parameter, describe_value
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import defining_op, dimension_rule_of
 from hlo_dialect.ops.checks import describe
-from hlo_dialect.ops.elementwise import ElementwiseOp
 from hlo_dialect.tools.checking.nan_trace import Element, Origin, Position, first_nan, trace_nan
 from hlo_dialect.tools.reports.summaries import summary
+from hlo_dialect.values.dimension_rules import (
+    Role,
+)
 
 # An index in which None stands for the whole dimension.
 _Part: TypeAlias = Sequence[int | None]
@@ -75,17 +77,15 @@ def _operand_lines(op: ops.HloOp, origin: Origin) -> Iterator[str]:
 
 def _part_read(op: ops.HloOp, position: int, rank: int, index: Position) -> _Part:
     """What the element at `index` is computed from, or else the whole operand."""
-    if isinstance(op, ElementwiseOp) and rank == len(index):
-        return index
-    known: dict[int, int] = {}
-    if isinstance(op, ops.ReduceOp):
-        known = dict(zip((d for d in range(rank) if d not in op.dimensions), index, strict=False))
-    elif isinstance(op, ops.DotOp):
-        batch = op.rhs_batch_dims if position else op.lhs_batch_dims
-        free = op.rhs_free_dims if position else op.lhs_free_dims
-        start = len(index) - len(free) if position else len(batch)
-        known = dict(zip(batch, index, strict=False)) | dict(zip(free, index[start:], strict=False))
-    return [known.get(d) for d in range(rank)]
+    rule = dimension_rule_of(op)
+    if not op.TAKES_ARRAYS or len(rule.results[0]) != len(index):
+        return [None] * rank
+    known = {
+        factors: at
+        for factors, at in zip(rule.results[0], index, strict=True)
+        if all(factor.role is Role.PARALLEL for factor in factors)
+    }
+    return [known.get(factors) for factors in rule.operands[position]]
 
 
 def _source_lines(located: SSAValue, origin: SSAValue) -> Iterator[str]:

@@ -29,6 +29,7 @@ from hlo_dialect.interpreters.reference.semantics import RunState, call, set_sta
 from hlo_dialect.ops.base import defining_op, instructions
 from hlo_dialect.ops.control_flow import CONTROL_FLOW, LoopOp
 from hlo_dialect.ops.elementwise import ElementwiseOp
+from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import Array, element_type_of_dtype
 from hlo_dialect.values.shapes import Path, shape_of
 
@@ -214,7 +215,7 @@ class _Tracer:
             if len(trips) == 1 and goes_on(state):
                 yield trips[0], state
                 return
-            stride, checkpoints = -(-len(trips) // _CHECKPOINTS), []
+            stride, checkpoints = ceil_div(len(trips), _CHECKPOINTS), []
             for offset in range(len(trips)):
                 if offset % stride == 0:
                     checkpoints.append((state, self.save(), trips[offset : offset + stride]))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
-from hlo_dialect.computations import entry, nested_ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError, require_module
 from hlo_dialect.interpreters.arguments import describe_parameter, describe_value, leaves
 from hlo_dialect.interpreters.budget import check_limits, check_memory, peak_memory
@@ -26,6 +26,7 @@ from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
 from hlo_dialect.values.shapes import shape_of
 from hlo_dialect.verifier import verify
+from hlo_dialect.xdsl_private import nested_ops
 
 MOST_STEPS = 25_000
 # A cheap module runs on many inputs, so that even a scalar meets every special value. The cost

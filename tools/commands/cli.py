@@ -221,7 +221,7 @@ def _parse_arguments(
             hint = "only one FILE is read, and lists take commas, not spaces"
             parser.error(f"unexpected argument {flag}; {hint}")
         if not flag.startswith("--xla_"):
-            hint = suggestion(flag.partition("=")[0], parser._option_string_actions)
+            hint = suggestion(flag.partition("=")[0], parser._option_string_actions)  # noqa: SLF001
             parser.error(f"unexpected argument {flag}{hint}")
     if ignored := ["--platform"] * bool(options.platform) + ignored:
         warnings.warn(f"ignoring {', '.join(ignored)}: only XLA has a use for that", HloWarning, 2)

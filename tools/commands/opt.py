@@ -76,6 +76,8 @@ def make_parser() -> ArgumentParser:
     add("--radius", type=cli.count, metavar="N", help="with --around: go N edges far (default: 3)")
     add("--color-by", choices=("kind", "sharding"), help="what colours mean (default: kind)")
     add("--label", metavar="TEXT", help="the title (default: the module's name)")
+    add = parser.add_argument_group("for the stages steps, nests and llvm").add_argument
+    add("--cpu", metavar="NAME", help="plan for this CPU, such as x86-64-v3 (default: this one)")
     return parser
 
 
@@ -115,6 +117,8 @@ def _check_flags(options: Namespace) -> None:
     for key in ("around", "radius", "color_by", "label"):
         flag = f"--{key.replace('_', '-')}"
         need(draws or getattr(options, key) is None, f"{flag} needs --stage=dot, svg or html")
+    is_native = stage in ("steps", "nests", "llvm")
+    need(is_native or options.cpu is None, "--cpu needs --stage=steps, nests or llvm")
     need(options.radius is None or options.around is not None, "--radius needs --around")
     need(options.depth is None or options.instruction, "--depth needs --instruction")
     need(

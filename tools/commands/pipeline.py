@@ -16,7 +16,7 @@ from xdsl.passes import ModulePass
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.dynamic_dims import has_dynamic_type
-from hlo_dialect.computations import entry, nested_ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError, HloWarning
 from hlo_dialect.passes.registry import parse_passes, run_pass
 from hlo_dialect.text import to_hlo_text, to_mlir
@@ -26,6 +26,7 @@ from hlo_dialect.tools.io.formats import Source
 from hlo_dialect.tools.reports.module_diff import instruction_diff, line_diff
 from hlo_dialect.values.shapes import shape_of
 from hlo_dialect.verifier import verify
+from hlo_dialect.xdsl_private import nested_ops
 
 if TYPE_CHECKING:
     from hlo_dialect.tools.checking.pass_checking import Miscompile, PassChecker

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from hlo_dialect.computations import computations, entry, nested_ops
+from hlo_dialect.computations import computations, entry
 from hlo_dialect.errors import HloError, clipped
 from hlo_dialect.interpreters.arguments import checked_arguments
 from hlo_dialect.interpreters.random_inputs import fill_elided_constants
@@ -29,6 +29,7 @@ from hlo_dialect.tools.io.files import check_writable, read_module_source, write
 from hlo_dialect.tools.reducer.delta_debugging import Reduction
 from hlo_dialect.tools.reducer.failure_tests import Script, Verdict, Worker
 from hlo_dialect.tools.reducer.shrinking import with_arguments
+from hlo_dialect.xdsl_private import nested_ops
 
 # Without --timeout, a test may take so many times as long as the first did, and this much more.
 _SLOWDOWN, _GRACE_SECONDS = 3, 10

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.devices import Spread, running_spread
-from hlo_dialect.computations import entry, nested_ops, terminator
+from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import checked_arguments, describe_parameter
 from hlo_dialect.interpreters.budget import check_arrays_fit, check_memory, trips_so_far
@@ -40,6 +40,7 @@ from hlo_dialect.tools.io.files import check_writable, read_module_source
 from hlo_dialect.tools.reports.summaries import result_lines
 from hlo_dialect.values.literals import ELIDED
 from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 
 def make_parser() -> ArgumentParser:

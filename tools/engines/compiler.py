@@ -12,12 +12,12 @@ from xdsl.dialects.func import FuncOp
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.dynamic_dims import is_dynamic
-from hlo_dialect.computations import entry, nested_ops, terminator
+from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, HloWarning, require
 from hlo_dialect.interpreters.budget import check_arrays_fit, check_limits
-from hlo_dialect.interpreters.native.kernels.loop_nests import has_generated_types
+from hlo_dialect.interpreters.native.kernels.kernel import has_scalar_code
 from hlo_dialect.interpreters.native.llvm.target import Target, host_target
-from hlo_dialect.interpreters.native.runtime.engine import Executable, to_llvm
+from hlo_dialect.interpreters.native.runtime.engine import Executable
 from hlo_dialect.interpreters.reference import evaluate
 from hlo_dialect.interpreters.unknown_attributes import drop_unknown_attributes
 from hlo_dialect.passes.editing.pattern_driver import PatternSet, apply_patterns
@@ -33,6 +33,7 @@ from hlo_dialect.passes.spmd.sharding_remover import remove_marker
 from hlo_dialect.passes.trimming.stripping import DropAttributes, StripLayouts
 from hlo_dialect.structure import clone_module, collector_paused
 from hlo_dialect.tools.xla.symbolic_shapes import has_symbolic_shapes, loaded_for_each_size
+from hlo_dialect.xdsl_private import nested_ops
 
 if TYPE_CHECKING:
     from hlo_dialect.tools.engines.dynamic_compiler import PaddedModule
@@ -55,7 +56,7 @@ def prepared(module: ModuleOp, target: Target | None = None) -> ModuleOp:
     # By name: mypy crashes if the matchers' users join the import cycle through `__init__`.
     run_passes(module, "optimize")
     apply_patterns(module, _PREPARING)
-    policy = Policy(is_fusible=partial(has_generated_types, target=target or host_target()))
+    policy = Policy(is_fusible=partial(has_scalar_code, target=target or host_target()))
     apply_patterns(module, [FuseComputation(policy)], repeat=False)
     return module
 
@@ -113,6 +114,6 @@ def compile(
     return native[1] if native else partial(evaluate, clone_module(module), **limits)
 
 
-def write_llvm(module: ModuleOp, options: object) -> str:
+def prepared_for_listing(module: ModuleOp, target: Target) -> ModuleOp:
     require(_is_hlo_alone(module), "only a module of HLO ops, with one result, has machine code")
-    return to_llvm(prepared(_padded(module).module if is_dynamic(module) else module))
+    return prepared(_padded(module).module if is_dynamic(module) else module, target)

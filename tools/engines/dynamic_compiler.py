@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import OpResult, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.builder import Builder, build_computation
@@ -42,7 +42,8 @@ def _guard(b: Builder, op: ops.HloOp, failed: SSAValue, message: str, size: SSAV
             custom_call_has_side_effect=True,
             backend_config=f"{describe(op)}: {message}",
         )
-        call.owner.__dict__["source_offset"] = op.__dict__.get("source_offset")
+        assert isinstance(call, OpResult)
+        call.op.location = op.location
         return call
 
     bodies = fail, lambda b, size: size

@@ -11,7 +11,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from hlo_dialect.computations import entry_function, ops_in
+from hlo_dialect.computations import entry_function
 from hlo_dialect.errors import HloError, require, suggestion
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.tools.graph.colors import Colors, sharding_colors
@@ -22,6 +22,7 @@ from hlo_dialect.tools.graph.model import Computation, Instruction, Listing
 from hlo_dialect.tools.graph.renderers import REGISTERED
 from hlo_dialect.tools.graph.selection import everything, neighbourhood
 from hlo_dialect.tools.graph.svg import check_box_count, to_svg
+from hlo_dialect.xdsl_private import ops_in
 
 DEFAULT_RADIUS = 3
 # A notebook shrinks a picture to its width, so a larger one is of more use as an explorer.
@@ -54,7 +55,7 @@ def draw(
 
 def to_dot(module: ModuleOp, **options: Any) -> str:
     """The module in Graphviz's language. The options are those of `draw`."""
-    return draw(module, **options)._dot.text
+    return draw(module, **options)._dot.text  # noqa: SLF001
 
 
 def write_drawing(module: ModuleOp, options: Namespace) -> str:

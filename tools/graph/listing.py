@@ -16,7 +16,7 @@ from hlo_dialect.analysis.call_graph import names_called_by
 from hlo_dialect.analysis.reducers import simple_reducer
 from hlo_dialect.analysis.source_locations import source_stack
 from hlo_dialect.attributes import HloAttr, VerbatimAttr
-from hlo_dialect.computations import attributes_of, entry_function, get_attribute, ops_in
+from hlo_dialect.computations import attributes_of, entry_function, get_attribute
 from hlo_dialect.errors import HloError, require, require_module
 from hlo_dialect.structure import PROVENANCE, collector_paused
 from hlo_dialect.text.writer import Writer, attribute_text, instruction_names
@@ -26,6 +26,7 @@ from hlo_dialect.values.backend_config import read_json
 from hlo_dialect.values.literals import Literal
 from hlo_dialect.values.shapes import shape_of
 from hlo_dialect.values.syntax import STRING, read_fields, unquote
+from hlo_dialect.xdsl_private import operands_of, ops_in
 
 # A constant is written into its users if its value takes no more characters than this.
 _LONGEST_INLINED = 32
@@ -171,7 +172,7 @@ class _Lister(Writer):
         return (f"({', '.join(self.shapes([each], {})[0] for each in values)})",) * 2
 
     def spell(self, op: Operation) -> _Spelling:
-        operands = ", ".join([f"%{self.names.get(each, '?')}" for each in op._operands])
+        operands = ", ".join([f"%{self.names.get(each, '?')}" for each in operands_of(op)])
         if isinstance(op, ops.ConstantOp):
             return _Spelling(op.opcode, _literal_text(op.literal), {}, op.attributes)
         if isinstance(op, ops.UnknownOp):
@@ -190,7 +191,7 @@ class _Lister(Writer):
 
     def link(self, instruction: Instruction, op: Operation) -> None:
         known = self.by_value
-        instruction.operands = [known[each] for each in op._operands if each in known]
+        instruction.operands = [known[each] for each in operands_of(op) if each in known]
         for operand in dict.fromkeys(instruction.operands):
             operand.users.append(instruction)
         if isinstance(op, ops.FusionOp) and self.by_block[op.calls.block].instructions:

@@ -122,9 +122,9 @@ class Source:
         try:
             yield
         except HloError as error:
-            raise self._readable()._locate(error) from None
+            raise self._readable().locate(error) from None
 
-    def _locate(self, error: HloError) -> HloError:
+    def locate(self, error: HloError) -> HloError:
         return error.locate(self.text, self.filename, self.first_line)
 
     def _readable(self) -> Source:
@@ -141,7 +141,7 @@ class Source:
             *before, line = code.split(b"\n")[: int(found[1])] or [b""]
             start = b"\n".join([*before, line[: max(int(found[2]) - 1, 0)]])
             offset = len(start.decode(errors="ignore"))
-            raise self._locate(HloError(found[3], offset=offset)) from None
+            raise self.locate(HloError(found[3], offset=offset)) from None
 
 
 def _converted(data: bytes, filename: str, form: str) -> Source:

@@ -42,7 +42,9 @@ STAGES = {
         "reports.cost_report.write_table", "FLOPs, bytes and memory, by instruction and line"
     ),
     "cost-json": Stage("reports.cost_report.write_json", "all of those figures, as JSON"),
-    "llvm": Stage("engines.compiler.write_llvm", "the LLVM IR that the native engine generates"),
+    "steps": Stage("engines.native_stages.write_steps", "what the native engine runs, in order"),
+    "nests": Stage("engines.native_stages.write_nests", "the loops of each of its kernels"),
+    "llvm": Stage("engines.native_stages.write_llvm", "the LLVM IR that it generates"),
 }
 
 

@@ -14,7 +14,6 @@ from hlo_dialect.computations import (
     computations,
     entry,
     erase_parameters,
-    nested_ops,
     root,
     set_name,
     terminator,
@@ -31,6 +30,7 @@ from hlo_dialect.passes.trimming.extraction import extract_computation, module_f
 from hlo_dialect.spelling import ENTRY_LAYOUT
 from hlo_dialect.values.literals import Literal, Value
 from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops, set_type
 
 # The most that is written out as constants, and the most trips that are run to find their values.
 _MOST_FROZEN_BYTES = 1 << 22
@@ -251,7 +251,7 @@ def _resize(module: ModuleOp, chosen: Sequence[tuple[int, int]]) -> ModuleOp:
 
     for value in _values(module):
         shape = resized(shape_of(value))
-        value._type = shape.type
+        set_type(value, shape.type)
         if isinstance(op := value.owner, ops.ConstantOp) and shape.is_array:
             corner = tuple(map(slice, shape.dims))
             is_elided = op.literal.is_elided

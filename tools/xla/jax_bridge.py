@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from hlo_dialect import ops
 from hlo_dialect.analysis.devices import Spread, spread_of
 from hlo_dialect.bindings import bindings_of
-from hlo_dialect.computations import entry, functions, nested_ops
+from hlo_dialect.computations import entry, functions
 from hlo_dialect.errors import HloError, require_module
 from hlo_dialect.ops.asynchronous import WRAPPER_MARK, DoneOp, StartOp
 from hlo_dialect.ops.base import blame, defining_op
@@ -36,6 +36,7 @@ from hlo_dialect.tools.xla.symbolic_shapes import symbolic_stablehlo
 from hlo_dialect.values.literals import ELIDED
 from hlo_dialect.values.replica_groups import ReplicaGroups
 from hlo_dialect.verifier import verify
+from hlo_dialect.xdsl_private import nested_ops
 
 _CONTROL_EDGES = frozenset({"control_id", "control_predecessors"})
 # XLA's converter aborts on some of these that we and XLA's own verifier accept.
@@ -153,7 +154,7 @@ def portable(module: ModuleOp) -> ModuleOp:
         raise HloError(
             f"parameter {bound.index} takes a size from another, which XLA and StableHLO "
             "would ignore; run the pass dynamic_padder first",
-            offset=bound.__dict__.get("source_offset"),
+            location=bound.location,
         )
     module = clone_module(module)
     apply_patterns(module, [DropAttributes(_CONTROL_EDGES)], repeat=False)

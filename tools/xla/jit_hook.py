@@ -22,7 +22,7 @@ from xdsl.passes import ModulePass
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.devices import Spread, stated_count
-from hlo_dialect.computations import entry, nested_ops, signature, users
+from hlo_dialect.computations import entry, signature, users
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.ops.control_flow import LoopOp
 from hlo_dialect.passes.registry import Pipeline, parse_passes, run_pass
@@ -33,6 +33,7 @@ from hlo_dialect.tools.xla.jax_bridge import portable
 from hlo_dialect.tools.xla.protos import with_shardings_of
 from hlo_dialect.tools.xla.xla_engine import compile_module
 from hlo_dialect.verifier import verify
+from hlo_dialect.xdsl_private import nested_ops
 
 _PREFIX = "hlo_dialect_hook_"
 _serial_numbers = count()

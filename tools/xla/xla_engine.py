@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.devices import Spread, depends_on_devices, running_spread
-from hlo_dialect.computations import entry, nested_ops, terminator
+from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, HloWarning, require
 from hlo_dialect.interpreters.arguments import packed, token
 from hlo_dialect.interpreters.budget import check_memory
@@ -30,6 +30,7 @@ from hlo_dialect.tools.xla.jax_bridge import load_bytecode, portable, to_bytecod
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.shapes import Shape, shape_of
 from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.xdsl_private import nested_ops
 
 # How the program that made the dump laid out and donated its arrays.
 _CALLERS_OWN = (ENTRY_LAYOUT, f"{MODULE_PREFIX}input_output_alias", f"{MODULE_PREFIX}buffer_donor")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -20,61 +20,35 @@ from hlo_dialect.analysis.affine import (
 )
 from hlo_dialect.analysis.index_maps import in_window, indexed, reshaped, shifted, start_reads
 from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
-from hlo_dialect.computations import nested_ops, root
 from hlo_dialect.interpreters.native.buffers import Buffer
-from hlo_dialect.interpreters.native.llvm.arithmetic import is_generated
-from hlo_dialect.interpreters.native.llvm.target import Target
-from hlo_dialect.interpreters.native.nests.expressions import Nest, Node, Store, reachable
+from hlo_dialect.interpreters.native.kernels.kernel import Kernel, has_scalar_code
+from hlo_dialect.interpreters.native.nests.emitter import emit_nest
+from hlo_dialect.interpreters.native.nests.expressions import (
+    Load,
+    Nest,
+    Node,
+    Store,
+    of_kind,
+    reachable,
+)
 from hlo_dialect.interpreters.native.nests.lowering import Lowering
-from hlo_dialect.ops.base import defining_op, instructions
+from hlo_dialect.interpreters.native.steps import Copy, Step
+from hlo_dialect.ops.base import defining_op
 from hlo_dialect.values.element_types import PRED, S32, S64
 from hlo_dialect.values.shapes import shape_of
 
 
-class Kernel(NamedTuple):
-    """An instruction seen from inside: its ops, its results, and the buffers of its inputs."""
-
-    body: list[ops.HloOp]
-    results: list[SSAValue]
-    buffers: Mapping[SSAValue, Buffer]
-
-    @staticmethod
-    def of(op: ops.HloOp, operands: Sequence[Buffer]) -> Kernel:
-        if not isinstance(op, ops.FusionOp):
-            return Kernel([op], [op.result], dict(zip(op.args, operands, strict=True)))
-        block = op.calls.block
-        inner, results = instructions(block), [root(block)]
-        if isinstance(packed := defining_op(results[0]), ops.TupleOp):
-            inner.remove(packed)
-            results = list(packed.args)
-        return Kernel(inner, results, dict(zip(block.args, operands, strict=True)))
+def plan_loop_nests(kernel: Kernel) -> list[Step] | None:
+    if not _fits_nests(kernel) or not has_scalar_code(kernel.op, kernel.target):
+        return None
+    nests, initial = _plan_nests(kernel, kernel.outputs)
+    *first, last = (emit_nest(nest, kernel.target) for nest in nests)
+    # Just before the last nest, which updates them; an earlier one may stage the updates.
+    copies = (Copy([old], [new]) for old, new in zip(initial, kernel.outputs, strict=False))
+    return [*first, *copies, last]
 
 
-def has_generated_types(op: ops.HloOp, target: Target) -> bool:
-    """Whether there is code for every element type in the op."""
-    inside = [
-        inner
-        for block in op.called_blocks()
-        for inner in nested_ops(block)
-        if isinstance(inner, ops.HloOp)
-    ]
-    return (
-        not isinstance(op, ops.StochasticConvertOp)
-        and not (isinstance(op, ops.ConstantOp) and (op.literal.is_elided or op.shape.is_tuple))
-        and all(
-            is_generated(leaf.element, target)
-            for s in (op.shape, *op.operand_shapes)
-            for leaf in s.elements or [s]
-        )
-        and all(
-            has_generated_types(inner, target)
-            for inner in inside
-            if inner.callees() or not inner.regions
-        )
-    )
-
-
-def fits_nests(kernel: Kernel) -> bool:
+def _fits_nests(kernel: Kernel) -> bool:
     """Whether it has the form that the fusion pass gives to kernels."""
     if not kernel.results:
         return False
@@ -94,7 +68,7 @@ class Plan(NamedTuple):
     initial: Sequence[Buffer] = ()
 
 
-def plan_nests(kernel: Kernel, outputs: Sequence[Buffer]) -> Plan:
+def _plan_nests(kernel: Kernel, outputs: Sequence[Buffer]) -> Plan:
     lowering, op = Lowering(kernel.buffers), defining_op(kernel.results[0])
     is_writer = op in kernel.body and op is not None and kind_of(op) is Kind.WRITER
     if is_writer and isinstance(op, ops.ReduceWindowOp):
@@ -200,8 +174,7 @@ def _update(
     direct = nest(lowering, op, loops, point, values, outputs)
     place = None if isinstance(op, ops.ScatterOp) else direct.stores[0].offset
     if not any(
-        n.op == "load" and n.detail.buffer in initial and n.detail.offset != place
-        for n in reachable(values)
+        load.buffer in initial and load.index != place for load in of_kind(Load, reachable(values))
     ):
         return Plan([*nests, direct], initial)
     # The updates read what they replace. Computing them first is cheaper than copying the target.
@@ -281,19 +254,21 @@ def _select_and_scatter(
 
     def choose(nodes: list[Node]) -> list[Node]:
         best, chosen, value, place = nodes
-        loses = graph.node("not", PRED, lowering.applied(op.select.block, [best, value]))
+        loses = graph.apply("not", PRED, lowering.applied(op.select.block, [best, value]))
         takes = graph.both(
             graph.compare(place, "GE", 0),
-            graph.node("or", PRED, [graph.compare(chosen, "LT", 0), loses]),
+            graph.apply("or", PRED, [graph.compare(chosen, "LT", 0), loses]),
         )
         return [graph.select(takes, value, best), graph.select(takes, place, chosen)]
 
     loops, point = fresh_point(shape_of(op.source).dims)
     taps, tap = fresh_point([dim.size for dim in op.window], loops)
-    inner, bounds = in_window(point, tap, op.window, dims)
+    found = list(map(in_window, point, tap, op.window, dims))
+    inner = tuple(index for index, _ in found)
+    bounds = [bound for _, listed in found for bound in listed]
     value, nowhere = (
         lowering.element(op.operand, inner),
-        graph.constant(-1, S32 if op.shape.size < 1 << 30 else S64),
+        graph.constant(-1, S32 if op.shape.size <= S32.integer_range[1] // 2 else S64),
     )
     place = graph.select(
         graph.within(bounds), graph.index(linearize(inner, dims), nowhere.element), nowhere

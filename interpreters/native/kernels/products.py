@@ -11,12 +11,12 @@ import numpy as np
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.affine import Index, Point, Var, fresh_point, linearize, point_vars, trips
-from hlo_dialect.analysis.index_maps import VIEWS, Read, reads
+from hlo_dialect.analysis.index_maps import Read, has_index_map, reads
 from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
 from hlo_dialect.interpreters.native.buffers import Buffer
 from hlo_dialect.interpreters.native.interruption import ABANDONED_FLAG
 from hlo_dialect.interpreters.native.kernels import tiles
-from hlo_dialect.interpreters.native.kernels.loop_nests import Kernel
+from hlo_dialect.interpreters.native.kernels.kernel import Kernel
 from hlo_dialect.interpreters.native.llvm.arithmetic import register_type
 from hlo_dialect.interpreters.native.llvm.target import Target
 from hlo_dialect.interpreters.native.nests.emitter import emit_nest
@@ -24,7 +24,9 @@ from hlo_dialect.interpreters.native.nests.expressions import Nest, Store
 from hlo_dialect.interpreters.native.nests.lowering import Lowering
 from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
 from hlo_dialect.interpreters.native.steps import Call
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import defining_op, dimension_rule_of
+from hlo_dialect.rounding import ceil_div, round_up
+from hlo_dialect.values.dimension_rules import factors_in
 from hlo_dialect.values.element_types import F32, F64, Array, ElementType
 from hlo_dialect.values.shapes import shape_of
 
@@ -33,6 +35,9 @@ _TILE_ROWS = 6
 _FEWEST_TASK_ROWS = 96
 # A deep product with a small result is summed in this many parts, whatever the threads.
 _DEPTH_PARTS = 16
+_SHALLOWEST_IN_PARTS, _LARGEST_IN_PARTS, _RESULTS_PER_DEPTH = 2048, 1 << 16, 8
+# A is packed if its elements lie this many bytes apart along the depth.
+_FAR_APART = 256
 
 _routine = cache(tiles.write_routine)
 
@@ -53,9 +58,10 @@ class _Product(NamedTuple):
     depth: list[Var]
 
 
-def plan_product(kernel: Kernel, outputs: Sequence[Buffer], target: Target) -> list[Call] | None:
+def plan_product(kernel: Kernel) -> list[Call] | None:
     """None unless the kernel is one matrix product of f32 or f64, among views."""
-    others = [op for op in kernel.body if not isinstance(op, VIEWS)]
+    outputs, target = kernel.outputs, kernel.target
+    others = [op for op in kernel.body if not (isinstance(op, ops.ViewOp) and has_index_map(op))]
     if len(others) != 1 or len(outputs) != 1 or kind_of(others[0]) is not Kind.MATRIX_PRODUCT:
         return None
     product = _describe(kernel, others[0], outputs[0])
@@ -63,9 +69,10 @@ def plan_product(kernel: Kernel, outputs: Sequence[Buffer], target: Target) -> l
         return None
     size, depth = trips(product.batch + product.rows + product.columns), product.depth[0]
     parts = max(n for n in range(1, _DEPTH_PARTS + 1) if depth.extent % n == 0)
-    if parts == 1 or trips(product.depth) < max(8 * tiles.BLOCK_DEPTH, size // 8) or size > 1 << 16:
-        return [_call(product, target)]
-    return _in_parts(product, parts, target)
+    is_deep = trips(product.depth) >= max(_SHALLOWEST_IN_PARTS, size // _RESULTS_PER_DEPTH)
+    if parts > 1 and is_deep and size <= _LARGEST_IN_PARTS:
+        return _in_parts(product, parts, target)
+    return [_call(product, target)]
 
 
 def _describe(kernel: Kernel, op: ops.HloOp, output: Buffer) -> _Product | None:
@@ -105,14 +112,10 @@ def _describe(kernel: Kernel, op: ops.HloOp, output: Buffer) -> _Product | None:
 
 
 def _output_point(op: ops.HloOp) -> Point:
-    """For a convolution, the feature is split into its group and its place in that."""
-    dims = op.shape.dims
-    if not isinstance(op, ops.ConvolutionOp):
-        return fresh_point(dims)[1]
-    axis, groups = op.dim_labels.output.index("f"), op.feature_group_count * op.batch_group_count
-    *point, group = fresh_point((*dims[:axis], dims[axis] // groups, *dims[axis + 1 :], groups))[1]
-    point[axis] += group * (dims[axis] // groups)
-    return tuple(point)
+    """A variable for each factor: a convolution's feature is a group, and a place in that."""
+    result = dimension_rule_of(op).results[0]
+    indices = iter(fresh_point(factor.size for factor in factors_in(result))[1])
+    return tuple(linearize([next(indices) for _ in d], [f.size for f in d]) for d in result)
 
 
 def _through_views(kernel: Kernel, read: Read) -> _Operand | None:
@@ -177,7 +180,7 @@ def _choose_tile(product: _Product, target: Target) -> tiles.Tile:
     is_contiguous = _runs(
         _offsets(product.b.offset, product.columns, lanes * vectors), lanes * vectors
     ).all()
-    packs_a = stride >= 256 and columns > 2 * lanes * vectors
+    packs_a = stride >= _FAR_APART and columns > 2 * lanes * vectors
     packs_b = not is_contiguous or trips(product.rows) > _TILE_ROWS
     return tiles.Tile(register_type(element), rows, lanes * vectors, lanes, packs_a, packs_b)
 
@@ -189,14 +192,14 @@ def _call(product: _Product, target: Target) -> Call:
     )
     cost = batch * rows * columns * depth / tile.lanes
     wanted = min(cost // (2 * SMALLEST_TASK), 4 * target.threads) if target.threads > 1 else 1
-    task_columns = _even_block(columns, -(-columns // tile.block_columns), tile.columns)
-    column_blocks = -(-columns // task_columns)
+    task_columns = _even_block(columns, ceil_div(columns, tile.block_columns), tile.columns)
+    column_blocks = ceil_div(columns, task_columns)
     row_blocks = max(min(math.ceil(wanted / (batch * column_blocks)), rows // _FEWEST_TASK_ROWS), 1)
     if batch * column_blocks * row_blocks < min(wanted, target.threads):
         task_columns = _even_block(columns, target.threads, tile.columns)
-        column_blocks = -(-columns // task_columns)
+        column_blocks = ceil_div(columns, task_columns)
     task_rows = _even_block(rows, row_blocks, tile.rows)
-    row_blocks = -(-rows // task_rows)
+    row_blocks = ceil_div(rows, task_rows)
     tables = {
         "sizes": np.array(
             [rows, columns, depth, task_rows, task_columns, row_blocks, column_blocks], np.int64
@@ -226,8 +229,14 @@ def _call(product: _Product, target: Target) -> Call:
         cost,
         is_parallel=wanted > 1,
         is_library=True,
+        kind="tiled product",
+        details=lambda name_of: [
+            f"{batch} times {rows} rows by {columns} columns, {depth} deep",
+            f"tiles of {tile.rows} by {tile.columns}, tasks of {task_rows} by {task_columns}",
+            f"packs A: {tile.packs_a}, packs B: {tile.packs_b}",
+        ],
     )
 
 
 def _even_block(size: int, parts: int, multiple: int) -> int:
-    return -(-size // (parts * multiple)) * multiple
+    return round_up(ceil_div(size, parts), multiple)

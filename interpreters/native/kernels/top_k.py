@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from hlo_dialect import ops
-from hlo_dialect.interpreters.native.buffers import Buffer
+from hlo_dialect.interpreters.native.kernels.kernel import Kernel, has_scalar_code
 from hlo_dialect.interpreters.native.llvm.arithmetic import total_order_key
 from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
 from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
 from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
+from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import PRED, ElementType
 
 # In a row that ascends, each element moves all k. Beyond this a sort is the safer bet.
 _LARGEST_K = 64
+_COST_PER_ELEMENT, _COST_PER_RANK = 3, 20
 
 
-def plan_top_k(op: ops.TopKOp, operand: Buffer, outputs: Sequence[Buffer]) -> list[Call] | None:
+def plan_top_k(kernel: Kernel) -> list[Call] | None:
+    op, outputs = kernel.op, kernel.outputs
+    if not isinstance(op, ops.TopKOp) or not has_scalar_code(op, kernel.target):
+        return None
+    (operand,) = kernel.operands
     shape, k = op.operand_shapes[0], op.k
     if k > _LARGEST_K or shape.element is PRED or op.shape.elements[0].element is not shape.element:
         return None
     length, bits = shape.dims[-1], f"i{shape.element.bits}"
-    rows, row_cost = shape.size // length, 3 * length + 20 * k
-    task_rows = -(-SMALLEST_TASK // row_cost)
+    rows, row_cost = shape.size // length, _COST_PER_ELEMENT * length + _COST_PER_RANK * k
+    task_rows = ceil_div(SMALLEST_TASK, row_cost)
     function = Function()
     values, indices, source = (buffer_parameter(function, n) for n in range(3))
     # The first is a sentinel that nothing beats.
     keys = function.allocate(bits, k + 1)
-    keys.store(function.constant(bits, (1 << shape.element.bits - 1) - 1))
+    keys.store(function.constant(bits, 2 ** (shape.element.bits - 1) - 1))
 
     def select(row: Value, _: Carried) -> None:
         elements, places = source.offset(bits, row * length), indices.offset("i32", row * k)
@@ -67,12 +71,16 @@ def plan_top_k(op: ops.TopKOp, operand: Buffer, outputs: Sequence[Buffer]) -> li
     first = function.parameter("i64", "%task") * task_rows
     function.loop(first, (first + task_rows).intrinsic("umin", rows), 1, select)
     function.do("ret void")
-    tasks = -(-rows // task_rows)
-    return [Call([operand], outputs, function, [*outputs, operand], tasks, rows * row_cost)]
+    tasks = ceil_div(rows, task_rows)
+    return [
+        Call(
+            [operand], outputs, function, [*outputs, operand], tasks, rows * row_cost, kind="top-k"
+        )
+    ]
 
 
 def _ordered(bits: Value, element: ElementType) -> Value:
     """A signed integer that orders as the element does; for floats, by their total order."""
     if element.is_float:
         return total_order_key(bits)
-    return bits if element.kind == "signed" else bits ^ -1 << element.bits - 1
+    return bits if element.kind == "signed" else bits ^ -(2 ** (element.bits - 1))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,12 +13,36 @@ from hlo_dialect.interpreters.native.llvm import math_functions as functions
 from hlo_dialect.interpreters.native.llvm.assembler import Function, Value, bits_in
 from hlo_dialect.interpreters.native.llvm.target import Target
 from hlo_dialect.interpreters.reference.numerics import EXACT_IN_A_DOUBLE, LOST_IN_A_DOUBLE
+from hlo_dialect.ops import HloOp
 from hlo_dialect.values.element_types import BF16, F16, F32, F64, PRED, ElementType
 
 _F16_SIGN = 0x8000
 # An f16 lacks this many of the bits in the mantissa of an f32.
 _F16_MISSING_BITS = 13
 _F32_EXPONENT = 0x7F800000
+_F32_QUIET_BIT = 0x400000
+# A bf16 is the upper half of an f32.
+_BF16_MISSING_BITS = 16
+
+
+class Comparison(NamedTuple):
+    direction: str
+    order: str = "PARTIAL"
+
+
+class Precision(NamedTuple):
+    exponent_bits: int
+    mantissa_bits: int
+
+
+class Contraction(Enum):
+    """On a multiply and on the add that reads it: the two may be one fused multiply-add."""
+
+    ALLOWED = auto()
+
+
+# What an op needs to know beyond its opcode.
+Options: TypeAlias = Comparison | Precision | Contraction | None
 
 
 def is_generated(element: ElementType, target: Target) -> bool:
@@ -38,7 +63,7 @@ def from_memory(value: Value, element: ElementType) -> Value:
     if element is PRED:
         return value.compare("ne", 0)
     if element is BF16:
-        return (value.cast("zext", "i32") << 16).cast("bitcast", "float")
+        return (value.cast("zext", "i32") << _BF16_MISSING_BITS).cast("bitcast", "float")
     if element is not F16:
         return value
     # The processor's conversion would make a signalling NaN quiet, so a NaN goes by its bits.
@@ -51,7 +76,7 @@ def to_memory(value: Value, element: ElementType) -> Value:
     if element is PRED:
         return value.cast("zext", "i8")
     if element is BF16:
-        return (value.bits() >> 16).cast("trunc", "i16")
+        return (value.bits() >> _BF16_MISSING_BITS).cast("trunc", "i16")
     if element is not F16:
         return value
     bits = value.bits()
@@ -77,8 +102,19 @@ def rounded(value: Value, element: ElementType) -> Value:
     if element is not BF16:
         return value
     bits = value.bits()
-    nearest = value.compare("uno", value).select(bits | 0x400000, bits + (bits >> 16 & 1) + 0x7FFF)
-    return (nearest & -0x10000).cast("bitcast", "float")
+    nan = bits | _F32_QUIET_BIT
+    nearest = value.compare("uno", value).select(nan, _plus_half(bits, _BF16_MISSING_BITS))
+    return _without_low_bits(nearest, _BF16_MISSING_BITS).cast("bitcast", "float")
+
+
+def _plus_half(bits: Value, dropped: int) -> Value:
+    """Add what makes dropping the low bits round to nearest. A tie goes up only from odd."""
+    is_odd, just_under_half = (bits >> dropped) & 1, (1 << (dropped - 1)) - 1
+    return bits + is_odd + just_under_half
+
+
+def _without_low_bits(bits: Value, count: int) -> Value:
+    return bits & -(1 << count)
 
 
 def convert(value: Value, source: ElementType, target: ElementType) -> Value:
@@ -121,18 +157,18 @@ def _multiply_add(a: Value, b: Value, c: Value, element: ElementType) -> Value:
     total = product + c
     part_of_c = total - product
     error = (product - (total - part_of_c)) + (c - part_of_c)
-    overshot = (error.bits() ^ total.bits()) >> 63
+    overshot = (error.bits() ^ total.bits()) >> (F64.bits - 1)
     odd = ((total.bits() - overshot) | 1).cast("bitcast", "double")
     return convert(error.compare("one", 0).select(odd, total), F64, element)
 
 
 def _rounded_to_odd(wide: Value) -> Value:
+    """To an f32 whose last bit is set if any were lost. Rounding that again is as rounding once."""
     nearest = wide.cast("fptrunc", "float")
     back = nearest.cast("fpext", "double")
     overshot = back.intrinsic("fabs").compare("ogt", wide.intrinsic("fabs"))
-    bits = nearest.bits() - overshot.cast("zext", "i32") | back.compare("one", wide).cast(
-        "zext", "i32"
-    )
+    towards_zero = nearest.bits() - overshot.cast("zext", "i32")
+    bits = towards_zero | back.compare("one", wide).cast("zext", "i32")
     return bits.cast("bitcast", "float")
 
 
@@ -148,7 +184,9 @@ def _saturated(value: Value, target: ElementType) -> Value:
 
 def total_order_key(bits: Value) -> Value:
     """From a float's bits, a signed integer that orders as floats do in their total order."""
-    return bits ^ bits.binary("ashr", bits_in(bits.scalar) - 1) >> 1
+    all_ones_if_negative = bits.binary("ashr", bits_in(bits.scalar) - 1)
+    # A negative float grows as its magnitude shrinks, so all its bits but the sign are flipped.
+    return bits ^ (all_ones_if_negative >> 1)
 
 
 def _compare(x: Value, y: Value, element: ElementType, direction: str, order: str) -> Value:
@@ -171,7 +209,7 @@ def _divide(x: Value, y: Value, sign: str, *, remainder: bool) -> Value:
     by_zero = y.compare("eq", 0)
     traps = by_zero
     if sign == "s":
-        traps |= y.compare("eq", -1) & x.compare("eq", -1 << bits_in(x.scalar) - 1)
+        traps |= y.compare("eq", -1) & x.compare("eq", -(2 ** (bits_in(x.scalar) - 1)))
     return by_zero.select(x if remainder else -1, x.binary(instruction, traps.select(1, y)))
 
 
@@ -207,15 +245,14 @@ def _reduce_precision(
 ) -> Value:
     mantissa, exponent = int(element.float_info.nmant), int(element.float_info.nexp)
     bits = to_memory(x, element).bits()
-    sign = bits & -1 << element.bits - 1
+    sign = _without_low_bits(bits, element.bits - 1)
     magnitude = bits ^ sign
     if (dropped := mantissa - mantissa_bits) > 0:
-        magnitude = (
-            magnitude + (magnitude >> dropped & 1) + ((1 << dropped - 1) - 1) & -1 << dropped
-        )
+        magnitude = _without_low_bits(_plus_half(magnitude, dropped), dropped)
     if exponent_bits < exponent:
-        bias, reach = (1 << exponent - 1) - 1, (1 << exponent_bits - 1) - 1
-        biased, infinity = magnitude >> mantissa, (1 << exponent) - 1 << mantissa
+        # The greatest exponents of the element's type, which is also its bias, and of the new one.
+        bias, reach = 2 ** (exponent - 1) - 1, 2 ** (exponent_bits - 1) - 1
+        biased, infinity = magnitude >> mantissa, (2**exponent - 1) << mantissa
         magnitude = biased.compare("ugt", bias + reach).select(infinity, magnitude)
         magnitude = biased.compare("ule", bias - reach).select(0, magnitude)
     reduced = from_memory((magnitude | sign).cast("bitcast", memory_type(element)), element)
@@ -310,8 +347,23 @@ _FLOAT: dict[str, Callable[..., Value]] = {
 }
 
 
+# `apply` and the lowering deal with these themselves.
+_SPECIAL = ("select", "clamp", "convert", "compare", "fma", "reduce-precision")
+
+
+def has_arithmetic(op: HloOp) -> bool:
+    """Whether `apply` knows this element-wise op. If not, the reference engine runs it."""
+    is_float = op.operand_shapes[-1].element.is_float
+    tables = (_SPECIAL, _SHARED, *((_EXACT_FLOAT, _FLOAT) if is_float else (_INTEGER,)))
+    return any(op.OPCODE in table for table in tables)
+
+
 def apply(
-    opcode: str, operands: Sequence[Value], source: ElementType, result: ElementType, detail: Any
+    opcode: str,
+    operands: Sequence[Value],
+    source: ElementType,
+    result: ElementType,
+    options: Options,
 ) -> Value:
     """An element-wise op. `source` is the type of its last operand."""
     x = operands[0]
@@ -322,14 +374,15 @@ def apply(
             return convert(x, source, result)
         case "bitcast-convert":
             return from_memory(to_memory(x, source).cast("bitcast", memory_type(result)), result)
-        case "compare":
-            return _compare(x, operands[1], source, *detail)
         case "fma":
             return _multiply_add(x, operands[1], operands[2], result)
-        case "reduce-precision":
-            return _reduce_precision(x, detail[0], detail[1], source)
-        case "add" | "multiply" if detail == "contract":
-            return x.binary(f"f{opcode[:3]} contract", operands[1])
+    match options:
+        case Comparison(direction, order):
+            return _compare(x, operands[1], source, direction, order)
+        case Precision(exponent_bits, mantissa_bits):
+            return _reduce_precision(x, exponent_bits, mantissa_bits, source)
+        case Contraction.ALLOWED:
+            return x.binary("fadd contract" if opcode == "add" else "fmul contract", operands[1])
     if source.is_float:
         if opcode in _EXACT_FLOAT:
             return _EXACT_FLOAT[opcode](*operands)

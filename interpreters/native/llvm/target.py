@@ -10,6 +10,20 @@ import llvmlite.binding as llvm
 
 from hlo_dialect.errors import require
 
+_V2 = frozenset({"sse4.2", "popcnt"})
+_V3 = _V2 | {"avx", "avx2", "bmi2", "f16c", "fma"}
+_V4 = _V3 | {"avx512f", "avx512vl", "avx512bw", "avx512dq"}
+_DOT_PRODUCTS = {"avx512vnni", "avx512bf16", "avx512vbmi2"}
+# LLVM's names for some CPUs, with the features of each that bear on our code.
+KNOWN_CPUS = {
+    "x86-64-v2": _V2,
+    "x86-64-v3": _V3,
+    "x86-64-v4": _V4,
+    "sapphirerapids": _V4 | _DOT_PRODUCTS | {"avx512fp16"},
+    "znver4": _V4 | _DOT_PRODUCTS | {"sse4a"},
+    "neoverse-n1": frozenset({"neon"}),
+}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -90,6 +104,13 @@ def host_target() -> Target:
     present = frozenset(name for name, is_present in features.items() if is_present)
     triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
     return Target(triple, cpu, present, thread_count(), frozenset(features) - present)
+
+
+def named_target(cpu: str) -> Target:
+    """One of `KNOWN_CPUS`, under Linux, with this machine's number of threads."""
+    require(cpu in KNOWN_CPUS, "the CPU must be one of {}, not '{}'", ", ".join(KNOWN_CPUS), cpu)
+    architecture = "aarch64" if "neon" in KNOWN_CPUS[cpu] else "x86_64"
+    return Target(f"{architecture}-unknown-linux-gnu", cpu, KNOWN_CPUS[cpu], thread_count())
 
 
 def _prepared_module(text: str, machine: Any, context: Any, promoted: str | None) -> Any:

@@ -19,25 +19,28 @@ from hlo_dialect.interpreters.native.llvm import arithmetic
 from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
 from hlo_dialect.interpreters.native.llvm.target import Target
 from hlo_dialect.interpreters.native.nests.expressions import (
+    Combiner,
     Fold,
+    Load,
     Nest,
     Node,
-    fold_values,
+    of_kind,
     reachable,
 )
+from hlo_dialect.interpreters.native.nests.listing import NestListing
 from hlo_dialect.interpreters.native.nests.schedule import (
-    SMALLEST_TASK,
+    Interior,
     Loop,
     Schedule,
     Scheduler,
     Split,
-    interior,
     is_costly,
     store_vars,
     task_count,
 )
 from hlo_dialect.interpreters.native.nests.scopes import Scope
 from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
+from hlo_dialect.values.element_types import F64
 
 _MOST_STACK = 1 << 18
 # A fold's loop is written out if that makes no more nodes than this.
@@ -55,19 +58,20 @@ class _Emitter:
         self.nest = nest
         self.function = Function()
         self.scheduler = Scheduler(nest, target)
-        self.nodes = reachable(nest.roots())
+        self.nodes = self.scheduler.nodes
+        self.folds = of_kind(Fold, self.nodes)
         self.abandoned_flag: Value | None = None
         self.ranges: dict[Loop, tuple[Value, Value]] = {}
         passes = [
             self.scheduler.top,
-            *(self.scheduler.inside(n) for n in self.nodes if n.op == "fold"),
+            *map(self.scheduler.inside, self.folds),
         ]
         counts = Counter(node for nodes in passes for node in nodes if is_costly(node))
         self.repeated = {node for node, count in counts.items() if count > 1}
 
     def emit(self) -> Call:
         nest, function = self.nest, self.function
-        loads = [node.detail for node in self.nodes if node.op == "load"]
+        loads = of_kind(Load, self.nodes)
         written = [store.buffer for store in nest.stores]
         buffers = list(dict.fromkeys([*written, *(load.buffer for load in loads)]))
         read = [buffer for buffer in buffers if buffer not in written or nest.updates]
@@ -89,6 +93,8 @@ class _Emitter:
             task_count(splits),
             schedule.cost,
             self._overwritable(),
+            kind="loop nest",
+            details=partial(_listing, self.scheduler),
         )
 
     def _overwritable(self) -> frozenset[Buffer]:
@@ -96,14 +102,10 @@ class _Emitter:
         places = {(store.offset, store.value.element.itemsize) for store in self.nest.stores}
         if len(places) > 1 or self.nest.ordered:
             return frozenset()
-        folded = set(
-            reachable(value for n in self.nodes if n.op == "fold" for value in fold_values(n))
-        )
-        loads = [node for node in self.nodes if node.op == "load"]
-        elsewhere = (
-            n for n in loads if n in folded or (n.detail.offset, n.element.itemsize) not in places
-        )
-        return frozenset(n.detail.buffer for n in loads) - {n.detail.buffer for n in elsewhere}
+        folded = set(reachable(value for fold in self.folds for value in fold.values))
+        loads = of_kind(Load, self.nodes)
+        elsewhere = (n for n in loads if n in folded or (n.index, n.element.itemsize) not in places)
+        return frozenset(n.buffer for n in loads) - {n.buffer for n in elsewhere}
 
     def _find_ranges(self, splits: Sequence[Split]) -> None:
         task = self.function.parameter("i64", "%task")
@@ -133,15 +135,12 @@ class _Emitter:
 
             lanes = schedule.lanes if loop == schedule.vector else None
             with_rows = self._keeping_rows(scope, loop, lanes, self.scheduler.top, body)
-            if lanes and with_rows is body and schedule.cost > SMALLEST_TASK:
-                with_rows = self._unguarded_inside(loop, body)
+            if with_rows is body and (inside := self.scheduler.interior(loop, schedule)):
+                with_rows = self._unguarded_inside(loop, inside, body)
             self._loop(scope, loop, lanes, with_rows, (), self.ranges.get(loop))
 
-    def _unguarded_inside(self, loop: Loop, body: Body) -> Body:
+    def _unguarded_inside(self, loop: Loop, found: Interior, body: Body) -> Body:
         """`body`, with a second version for where the edges of pads and concatenations are far."""
-        found = interior(loop, self.nodes)
-        if found is None:
-            return body
 
         def either(scope: Scope, carried: Carried) -> Carried:
             counter = scope.counters[loop.var]
@@ -211,7 +210,10 @@ class _Emitter:
         kept = {node: scope.rows[node, loop] for node in shared if (node, loop) in scope.rows}
         fresh = {}
         for node in shared:
-            if node not in kept and self.function.stack_bytes + 8 * loop.extent <= _MOST_STACK:
+            if (
+                node not in kept
+                and self.function.stack_bytes + F64.itemsize * loop.extent <= _MOST_STACK
+            ):
                 fresh[node] = self.function.allocate(
                     arithmetic.register_type(node.element), loop.extent
                 )
@@ -229,10 +231,9 @@ class _Emitter:
 
         return with_rows
 
-    def _fold(self, outer: Scope, node: Node) -> Sequence[Value]:
-        fold: Fold = node.detail
-        inits = [outer.value(init) for init in node.args[len(fold.results) :]]
-        outer.hoist(fold_values(node), fold.loops)
+    def _fold(self, outer: Scope, node: Fold) -> Sequence[Value]:
+        inits = [outer.value(init) for init in node.inits]
+        outer.hoist(node.values, node.loops)
         if outer.vector in node.vars:
             inits = [init.splat(outer.lanes) for init in inits]
             return self._in_order(outer, node, self.scheduler.fold_loops(node), inits)
@@ -240,18 +241,20 @@ class _Emitter:
         scope = replace(outer, vector=None, lanes=1)
         if schedule.vector is None:
             return self._in_order(scope, node, schedule.loops, inits)
-        return self._combine(fold, [*inits, *self._across_lanes(scope, node, schedule, inits)])
+        return self._combine(
+            node.combiner, [*inits, *self._across_lanes(scope, node, schedule, inits)]
+        )
 
-    def _in_order(self, scope: Scope, node: Node, loops: Sequence[Loop], inits: Carried) -> Carried:
-        fold, values = node.detail, fold_values(node)
+    def _in_order(self, scope: Scope, node: Fold, loops: Sequence[Loop], inits: Carried) -> Carried:
+        combiner, values = node.combiner, node.values
         is_small = (
-            trips(fold.loops) * (len(self.scheduler.inside(node)) + len(fold.results))
+            trips(node.loops) * (len(self.scheduler.inside(node)) + len(combiner.results))
             <= _MOST_UNROLLED
         )
 
         def level(depth: int, current: Scope, carried: Carried) -> Carried:
             if depth == len(loops):
-                return self._combine(fold, [*carried, *map(current.value, values)])
+                return self._combine(combiner, [*carried, *map(current.value, values)])
             current.hoist(values if depth else ())
             loop = loops[depth]
             if not is_small:
@@ -264,16 +267,16 @@ class _Emitter:
                 )
             return carried
 
-        return level(0, scope.without(fold.loops), inits)
+        return level(0, scope.without(node.loops), inits)
 
     def _across_lanes(
-        self, scope: Scope, node: Node, schedule: Schedule, inits: Carried
+        self, scope: Scope, node: Fold, schedule: Schedule, inits: Carried
     ) -> Carried:
         """Each lane folds a share of the values, and at the end the lanes are combined."""
-        fold, values, vector = node.detail, fold_values(node), schedule.vector
+        combiner, values, vector = node.combiner, node.values, schedule.vector
         assert vector is not None
         count, widths = len(inits), [schedule.lanes, vector.extent % schedule.lanes]
-        starts = [scope.value(fold.identity)] if fold.identity else inits
+        starts = [scope.value(combiner.identity)] if combiner.identity else inits
         # For the whole vectors and for the tail: the accumulators, and whether they are empty.
         empty = self.function.constant("i1", 1)
         state = [
@@ -287,8 +290,8 @@ class _Emitter:
             if depth == len(schedule.loops):
                 base = 0 if current.lanes == schedule.lanes else count + 1
                 new = [current.value(value).splat(current.lanes) for value in values]
-                combined = self._combine(fold, [*carried[base : base + count], *new])
-                if fold.identity is None:
+                combined = self._combine(combiner, [*carried[base : base + count], *new])
+                if combiner.identity is None:
                     combined = [
                         carried[base + count].select(*pair)
                         for pair in zip(new, combined, strict=True)
@@ -302,11 +305,11 @@ class _Emitter:
                 body = self._keeping_rows(scope, loop, lanes, self.scheduler.inside(node), body)
             return self._loop(current, loop, lanes, body, carried)
 
-        state = list(level(0, scope.without(fold.loops), state))
+        state = list(level(0, scope.without(node.loops), state))
         parts = [state[start : start + count] for start in range(0, len(state), count + 1)]
-        return self._horizontal(fold, parts)
+        return self._horizontal(combiner, parts)
 
-    def _horizontal(self, fold: Fold, parts: Sequence[Carried]) -> Carried:
+    def _horizontal(self, combiner: Combiner, parts: Sequence[Carried]) -> Carried:
         scalars: list[Carried] = []
         for part in parts:
             while (lanes := part[0].lanes) > 1:
@@ -315,18 +318,22 @@ class _Emitter:
                 halves = [
                     value.take(range(start, start + half)) for start in (0, half) for value in part
                 ]
-                part = [value.splat(half) for value in self._combine(fold, halves)]
+                part = [value.splat(half) for value in self._combine(combiner, halves)]
             scalars.append(part)
         total = scalars[0]
         for other in scalars[1:]:
-            total = self._combine(fold, [*total, *other])
+            total = self._combine(combiner, [*total, *other])
         return total
 
-    def _combine(self, fold: Fold, operands: Carried) -> Carried:
+    def _combine(self, combiner: Combiner, operands: Carried) -> Carried:
         scope = Scope(self.function, self.nest.graph, _no_memory, self._fold)
-        scope.values.update(zip(fold.parameters, operands, strict=True))
-        return [scope.value(result) for result in fold.results]
+        scope.values.update(zip(combiner.parameters, operands, strict=True))
+        return [scope.value(result) for result in combiner.results]
 
 
 def _no_memory(buffer: Buffer) -> Value:
     raise AssertionError("a combiner reads nothing but its parameters")
+
+
+def _listing(scheduler: Scheduler, name_of: Callable[[Buffer], str]) -> list[str]:
+    return NestListing(scheduler, name_of).lines()

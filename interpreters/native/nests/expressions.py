@@ -8,65 +8,107 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from hlo_dialect.analysis.affine import Index, Quotient, Runtime, Var
 from hlo_dialect.analysis.index_maps import Bound
 from hlo_dialect.interpreters.native.buffers import Buffer
+from hlo_dialect.interpreters.native.llvm.arithmetic import Comparison, Options
 from hlo_dialect.values.element_types import PRED, ElementType
 
 
+@dataclass(eq=False, slots=True)
 class Node:
-    """`op` is an HLO opcode, or one of these, with what `detail` holds:
+    """A scalar that is computed from `args`, anew for each value of `vars`."""
 
-    constant (bytes), load (Access), index (Index), within (Bound), fold (Fold), pick (which
-    result of a fold), parameter (which operand of a fold's combiner).
-    """
-
-    __slots__ = ("args", "detail", "element", "op", "vars")
-
-    def __init__(
-        self,
-        op: str,
-        element: ElementType,
-        args: tuple[Node, ...],
-        detail: Any,
-        variables: frozenset[Var],
-    ) -> None:
-        self.op = op
-        self.element = element
-        self.args = args
-        self.detail = detail
-        self.vars = variables
-
-    def indices(self) -> list[Index]:
-        if self.op == "load":
-            return [self.detail.offset]
-        if self.op == "within":
-            return [self.detail[0]]
-        return [self.detail] if self.op == "index" else []
+    element: ElementType
+    args: tuple[Node, ...]
+    vars: frozenset[Var]
 
 
-class Access(NamedTuple):
-    """A guarded load's first operand is its guard; memory is untouched where that fails."""
+@dataclass(eq=False, slots=True)
+class Constant(Node):
+    data: bytes
+
+
+@dataclass(eq=False, slots=True)
+class Arithmetic(Node):
+    """One of HLO's element-wise ops."""
+
+    opcode: str
+    options: Options
+
+
+@dataclass(eq=False, slots=True)
+class Indexed(Node):
+    """Its last `args` are the integers in memory that the index is computed from."""
+
+    index: Index
+
+
+@dataclass(eq=False, slots=True)
+class IndexValue(Indexed):
+    """The index itself, as an integer."""
+
+
+@dataclass(eq=False, slots=True)
+class Within(Indexed):
+    """Whether `0 <= index < size`."""
+
+    size: int
+
+
+@dataclass(eq=False, slots=True)
+class Load(Indexed):
+    """A guarded load's first operand is its guard. Where that fails, memory is not touched."""
 
     buffer: Buffer
-    offset: Index
-    is_guarded: bool = False
+    is_guarded: bool
 
 
-class Fold(NamedTuple):
-    """Combines values over `loops`. The node's operands are the values, then the initial ones."""
+@dataclass(eq=False, slots=True)
+class Parameter(Node):
+    """An operand of a fold's combiner."""
 
-    loops: tuple[Var, ...]
-    # The combiner, from the accumulators and the values to the next accumulators.
+    number: int
+
+
+class Combiner(NamedTuple):
+    """From the accumulators and the values, the next accumulators."""
+
     parameters: tuple[Node, ...]
     results: tuple[Node, ...]
     may_reorder: bool
-    # What each lane may start from, where the combiner has an identity.
+    # What each lane may start from, if the combiner has an identity.
     identity: Node | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Fold(Node):
+    """A reduction over `loops`. It has no value of its own: a `Pick` takes one of its results."""
+
+    loops: tuple[Var, ...]
+    combiner: Combiner
+
+    @property
+    def values(self) -> tuple[Node, ...]:
+        return self.args[: len(self.args) // 2]
+
+    @property
+    def inits(self) -> tuple[Node, ...]:
+        return self.args[len(self.args) // 2 :]
+
+
+@dataclass(eq=False, slots=True)
+class Pick(Node):
+    fold: Fold
+    number: int
+
+
+N = TypeVar("N", bound=Node)
+_NO_VARS = frozenset[Var]()
 
 
 class Store(NamedTuple):
@@ -95,55 +137,66 @@ class Nest:
 
 @dataclass
 class Graph:
-    nodes: dict[Hashable, Node] = field(default_factory=dict)
+    """Makes nodes, and gives the same one for the same expression."""
+
+    nodes: dict[Hashable, Any] = field(default_factory=dict)
     # The integer that each run-time atom of an index is clamped from.
     sources: dict[Runtime, Node] = field(default_factory=dict)
 
-    def node(
+    def _node(
         self,
-        op: str,
+        kind: type[N],
         element: ElementType,
-        args: Sequence[Node] = (),
-        detail: Hashable = None,
-        variables: frozenset[Var] = frozenset(),
+        args: Sequence[Node],
+        own_vars: frozenset[Var],
+        *fields: Hashable,
+    ) -> N:
+        key: Any = (kind, element.name, *args, own_vars, *fields)
+        node: N | None = self.nodes.get(key)
+        if node is None:
+            # A fold does not vary with its own loops, though its operands do.
+            variables = own_vars if kind is Fold else own_vars.union(*[arg.vars for arg in args])
+            node = self.nodes[key] = kind(element, tuple(args), variables, *fields)
+        return node
+
+    def apply(
+        self, opcode: str, element: ElementType, args: Sequence[Node], options: Options = None
     ) -> Node:
-        key = (op, element, *args, detail, variables)
-        if key not in self.nodes:
-            if op != "fold":
-                variables = variables.union(*[arg.vars for arg in args])
-            self.nodes[key] = Node(op, element, tuple(args), detail, variables)
-        return self.nodes[key]
+        return self._node(Arithmetic, element, args, _NO_VARS, opcode, options)
+
+    def from_bytes(self, data: bytes, element: ElementType) -> Node:
+        return self._node(Constant, element, (), _NO_VARS, data)
 
     def constant(self, value: Any, element: ElementType) -> Node:
-        return self.node("constant", element, (), np.asarray(value).astype(element.dtype).tobytes())
+        return self.from_bytes(np.asarray(value).astype(element.dtype).tobytes(), element)
+
+    def parameter(self, number: int, element: ElementType) -> Node:
+        return self._node(Parameter, element, (), _NO_VARS, number)
 
     def convert(self, node: Node, element: ElementType) -> Node:
-        return node if node.element is element else self.node("convert", element, [node])
+        return node if node.element is element else self.apply("convert", element, [node])
 
     def compare(self, left: Node, direction: str, right: int) -> Node:
-        return self.node(
-            "compare", PRED, [left, self.constant(right, left.element)], (direction, "PARTIAL")
-        )
+        operands = left, self.constant(right, left.element)
+        return self.apply("compare", PRED, operands, Comparison(direction))
 
     def both(self, left: Node | None, right: Node | None) -> Node | None:
         """`None` is a condition that always holds."""
-        return self.node("and", PRED, [left, right]) if left and right else left or right
+        return self.apply("and", PRED, [left, right]) if left and right else left or right
 
     def select(self, condition: Node | None, if_true: Node, if_false: Node) -> Node:
-        return (
-            self.node("select", if_true.element, [condition, if_true, if_false])
-            if condition
-            else if_true
-        )
+        if condition is None:
+            return if_true
+        return self.apply("select", if_true.element, [condition, if_true, if_false])
 
     def index(self, index: Index, element: ElementType) -> Node:
-        return self.node("index", element, self.inputs_of(index), index, index.vars)
+        return self._node(IndexValue, element, self.inputs_of(index), index.vars, index)
 
     def within(self, bounds: Iterable[Bound]) -> Node | None:
         condition = None
         for index, size in bounds:
             if not index.is_within(size):
-                holds = self.node("within", PRED, self.inputs_of(index), (index, size), index.vars)
+                holds = self._node(Within, PRED, self.inputs_of(index), index.vars, index, size)
                 condition = self.both(condition, holds)
         return condition
 
@@ -156,15 +209,24 @@ class Graph:
         pinned: Iterable[Var] = (),
     ) -> Node:
         """A load of what the kernel itself writes is `pinned` inside its loops."""
-        args = [guard] * (guard is not None) + self.inputs_of(offset)
-        access = Access(buffer, offset, guard is not None)
-        return self.node("load", element, args, access, offset.vars.union(pinned))  # type: ignore[arg-type]
+        args = [*([guard] if guard else []), *self.inputs_of(offset)]
+        variables = offset.vars.union(pinned)
+        return self._node(Load, element, args, variables, offset, buffer, guard is not None)
 
-    def fold(self, fold: Fold, values: Sequence[Node], inits: Sequence[Node]) -> list[Node]:
-        inside = frozenset[Var]().union(*(value.vars for value in values)).difference(fold.loops)
+    def fold(
+        self,
+        loops: tuple[Var, ...],
+        combiner: Combiner,
+        values: Sequence[Node],
+        inits: Sequence[Node],
+    ) -> list[Node]:
+        inside = _NO_VARS.union(*(value.vars for value in values)).difference(loops)
         variables = inside.union(*(init.vars for init in inits))
-        whole = self.node("fold", PRED, [*values, *inits], fold, variables)
-        return [self.node("pick", init.element, [whole], n) for n, init in enumerate(inits)]
+        whole = self._node(Fold, PRED, [*values, *inits], variables, loops, combiner)
+        return [
+            self._node(Pick, init.element, [whole], _NO_VARS, whole, number)
+            for number, init in enumerate(inits)
+        ]
 
     def inputs_of(self, index: Index) -> list[Node]:
         return [self.sources[atom] for atom in runtime_atoms(index)]
@@ -178,8 +240,8 @@ def runtime_atoms(index: Index) -> Iterator[Runtime]:
             yield from runtime_atoms(atom.dividend)
 
 
-def fold_values(node: Node) -> tuple[Node, ...]:
-    return node.args[: len(node.args) // 2]
+def of_kind(kind: type[N], nodes: Iterable[Node]) -> list[N]:
+    return [node for node in nodes if isinstance(node, kind)]
 
 
 def reachable(roots: Iterable[Node], *, into_folds: bool = True) -> list[Node]:
@@ -188,9 +250,7 @@ def reachable(roots: Iterable[Node], *, into_folds: bool = True) -> list[Node]:
     pending = list(found)
     while pending:
         node = pending.pop()
-        for arg in (
-            node.args if into_folds or node.op != "fold" else node.args[len(node.args) // 2 :]
-        ):
+        for arg in node.inits if isinstance(node, Fold) and not into_folds else node.args:
             if arg not in found:
                 found[arg] = None
                 pending.append(arg)

@@ -10,7 +10,7 @@ from xdsl.ir import Block, BlockArgument, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.affine import Index, Point, Var, linearize, trips
-from hlo_dialect.analysis.index_maps import VIEWS, Read, Reads, reads
+from hlo_dialect.analysis.index_maps import Read, Reads, reads
 from hlo_dialect.analysis.reducers import (
     has_neutral_init,
     identity_of,
@@ -19,7 +19,18 @@ from hlo_dialect.analysis.reducers import (
 )
 from hlo_dialect.computations import root
 from hlo_dialect.interpreters.native.buffers import Buffer
-from hlo_dialect.interpreters.native.nests.expressions import Fold, Graph, Node, runtime_atoms
+from hlo_dialect.interpreters.native.llvm.arithmetic import (
+    Comparison,
+    Contraction,
+    Options,
+    Precision,
+)
+from hlo_dialect.interpreters.native.nests.expressions import (
+    Combiner,
+    Graph,
+    Node,
+    runtime_atoms,
+)
 from hlo_dialect.interpreters.reference.families.reductions import SEQUENTIAL_LIMIT
 from hlo_dialect.ops.base import defining_op, instructions
 from hlo_dialect.values.element_types import F32, PRED, S32, S64, ElementType, accumulator_type
@@ -56,7 +67,7 @@ class Lowering:
         """Guarded wherever the point's bounds cannot prove that it lies inside the array."""
         shape = shape_of(value)
         if buffer.splat is not None:
-            return self.graph.node("constant", shape.element, (), buffer.splat)
+            return self.graph.from_bytes(buffer.splat, shape.element)
         guard = self.graph.within(zip(self.resolved(point), shape.dims, strict=True))
         return self.graph.load(buffer, shape.element, linearize(point, shape.dims), guard, pinned)
 
@@ -79,12 +90,16 @@ class Lowering:
             return [self._splat(op)]
         if isinstance(op, ops.IotaOp):
             (index,) = self.resolved([point[op.iota_dimension]])
-            return [graph.index(index, S32 if max(index.high, -index.low) < 1 << 31 else S64)]
+            return [
+                graph.index(
+                    index, S32 if max(index.high, -index.low) <= S32.integer_range[1] else S64
+                )
+            ]
         found = reads(op, point)
         if isinstance(op, ops.ConcatenateOp):
             return [self._concatenated(found, element)]
         data = [self.element(*read) for read in found.data]
-        if isinstance(op, (*VIEWS, ops.DynamicSliceOp, ops.GatherOp)):
+        if isinstance(op, (ops.ViewOp, ops.DynamicSliceOp, ops.GatherOp)):
             return data
         if isinstance(op, ops.PadOp):
             choices = (
@@ -100,7 +115,7 @@ class Lowering:
         return [self._elementwise(op, data)]
 
     def _splat(self, op: ops.ConstantOp) -> Node:
-        return self.graph.node("constant", op.shape.element, (), op.literal.first_element.tobytes())
+        return self.graph.from_bytes(op.literal.first_element.tobytes(), op.shape.element)
 
     def _concatenated(self, found: Reads, element: ElementType) -> Node:
         result = None
@@ -119,20 +134,20 @@ class Lowering:
         if isinstance(op, ops.ConvertOp):
             return graph.convert(args[0], element)
         if isinstance(op, ops.BitcastConvertOp | ops.BitcastOp):
-            return graph.node(ops.BitcastConvertOp.OPCODE, element, args)
+            return graph.apply(ops.BitcastConvertOp.OPCODE, element, args)
         if len({each for each in (element, *(arg.element for arg in args)) if each.is_float}) > 1:
             wide = max(F32, element, *(arg.element for arg in args), key=lambda each: each.bits)
             args = [graph.convert(arg, wide) if arg.element.is_float else arg for arg in args]
             element = wide if element.is_float else element
         if isinstance(op, ops.ClampOp):
-            raised = graph.node("maximum", element, [args[1], args[0]])
-            return graph.node("minimum", element, [raised, args[2]])
-        detail: Any = None
+            raised = graph.apply("maximum", element, [args[1], args[0]])
+            return graph.apply("minimum", element, [raised, args[2]])
+        options: Options = None
         if isinstance(op, ops.CompareOp):
-            detail = op.direction, op.float_order
+            options = Comparison(op.direction, op.float_order)
         elif isinstance(op, ops.ReducePrecisionOp):
-            detail = op.exponent_bits, op.mantissa_bits
-        return graph.node(op.OPCODE, element, args, detail)
+            options = Precision(op.exponent_bits, op.mantissa_bits)
+        return graph.apply(op.OPCODE, element, args, options)
 
     def applied(self, block: Block, arguments: Sequence[Any]) -> list[Node]:
         """The results of a computation on scalars."""
@@ -178,20 +193,18 @@ class Lowering:
     ) -> list[Node]:
         if not loops:
             return combine([*inits, *values])
-        parameters = [
-            self.graph.node("parameter", x.element, (), n) for n, x in enumerate([*inits, *values])
-        ]
-        spec = Fold(loops, tuple(parameters), tuple(combine(parameters)), may_reorder, identity)
-        return self.graph.fold(spec, values, inits)
+        parameters = [self.graph.parameter(n, x.element) for n, x in enumerate([*inits, *values])]
+        combiner = Combiner(tuple(parameters), tuple(combine(parameters)), may_reorder, identity)
+        return self.graph.fold(loops, combiner, values, inits)
 
     def simple_fold(
-        self, opcode: str, loops: tuple[Var, ...], value: Node, init: Node, detail: Any = None
+        self, opcode: str, loops: tuple[Var, ...], value: Node, init: Node, options: Options = None
     ) -> Node:
         graph, element = self.graph, value.element
         identity = graph.constant(identity_of(opcode, element), element)
 
         def combine(pair: list[Node]) -> list[Node]:
-            return [graph.node(opcode, element, pair, detail)]
+            return [graph.apply(opcode, element, pair, options)]
 
         return self.fold(loops, combine, [value], [init], may_reorder=True, identity=identity)[0]
 
@@ -225,21 +238,16 @@ class Lowering:
             graph.select(has_rhs, graph.select(has_lhs, both, right), left)
             for both, left, right in zip(self.applied(block, lhs + rhs), lhs, rhs, strict=True)
         ]
-        return [*results, graph.node("or", PRED, [has_lhs, has_rhs])]
+        return [*results, graph.apply("or", PRED, [has_lhs, has_rhs])]
 
     def _product(self, found: Reads, data: list[Node], result: ElementType) -> Node:
         graph = self.graph
         floats = [each for each in (result, data[0].element, data[1].element) if each.is_float]
-        element = (
-            max(F32, *floats, key=lambda each: each.bits)
-            if floats
-            else S32
-            if result is PRED
-            else result
-        )
+        integers = S32 if result is PRED else result
+        element = max(F32, *floats, key=lambda each: each.bits) if floats else integers
         lhs, rhs = (graph.convert(node, element) for node in data)
-        zero, detail = graph.constant(0, element), "contract" if floats else None
-        product = graph.node(
-            "multiply", element, [graph.select(self.inside(found.bounds), lhs, zero), rhs], detail
+        zero, options = graph.constant(0, element), Contraction.ALLOWED if floats else None
+        product = graph.apply(
+            "multiply", element, [graph.select(self.inside(found.bounds), lhs, zero), rhs], options
         )
-        return self.simple_fold("add", found.loops, product, zero, detail)
+        return self.simple_fold("add", found.loops, product, zero, options)

@@ -1,4 +1,12 @@
-"""How a nest's loops are run: merged, vectorised, and shared out as tasks."""
+"""How a nest's loops are run.
+
+1. Neighbouring loops that walk through memory as one loop would are *merged*.
+2. One loop becomes the *vector loop*: a trip does several indices, one in each *lane*. Each
+   candidate is costed, and the cheapest wins. A fold that does not vary with it picks its own.
+3. Loops whose trips are independent are *split* into *tasks*, which threads share.
+
+Costs are counted in vector instructions, which is about cycles.
+"""
 
 from __future__ import annotations
 
@@ -8,26 +16,63 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from hlo_dialect.analysis.affine import Index, Quotient, Var, trips
-from hlo_dialect.analysis.kernel_kinds import EXPENSIVE
 from hlo_dialect.interpreters.native.llvm.target import Target
-from hlo_dialect.interpreters.native.nests.expressions import Nest, Node, fold_values, reachable
+from hlo_dialect.interpreters.native.nests.expressions import (
+    Arithmetic,
+    Fold,
+    Indexed,
+    Load,
+    Nest,
+    Node,
+    Within,
+    of_kind,
+    reachable,
+)
+from hlo_dialect.ops.base import OPS_BY_OPCODE
+from hlo_dialect.rounding import ceil_div, round_up
+from hlo_dialect.values.element_types import F64
 
-# Costs are in vector instructions, which is about cycles.
+# A transcendental function costs this much. What is as costly is kept rather than recomputed.
+_COSTLY = 20
 _COSTS = {
-    **dict.fromkeys((op.OPCODE for op in EXPENSIVE), 20),
-    **{"divide": 6, "sqrt": 6, "rsqrt": 12, "power": 60, "constant": 0, "pick": 0, "fold": 0},
+    **{name: _COSTLY for name, op in OPS_BY_OPCODE.items() if getattr(op, "IS_TRANSCENDENTAL", 0)},
+    **{"divide": 6, "sqrt": 6, "rsqrt": 12, "remainder": _COSTLY, "power": 60},
 }
+# Up to this stride, loading the gaps too and dropping them beats loading lane by lane.
+WIDEST_SHUFFLE = 4
+# The costs of reading one lane on its own, and of combining a vector's lanes into one scalar.
 _SCATTERED_LANE = 1.5
 _HORIZONTAL = 10
+# With one scalar accumulator, each step waits about this long for the one before it.
+_LATENCY = 3
 # Waking a thread costs about 25 microseconds.
 SMALLEST_TASK = 40_000
 _TASKS_PER_THREAD = 8
-_WORTH_UNROLLING = 300_000
-_SHORTEST_INTERIOR = 64
+# How many f32 a cache line holds.
+_CACHE_LINE = 16
+
+# A trip may fill several registers, which hides latencies but makes more code to compile.
+# In a reduction: for a trip that costs at most so much, so many registers.
+_REGISTERS_IN_FOLDS = ((12, 4), (60, 2))
+# A trip that is little but its inner fold takes many, unless the whole kernel is small.
+_TINY_TRIP, _REGISTERS_IF_TINY = 8, 8
+# Elsewhere it takes two, if the kernel costs at least this much and a trip at most that much.
+_WORTH_UNROLLING, _LARGEST_UNROLLED_TRIP = 300_000, 100
+# With fewer whole trips than this, a narrower vector that needs no tail is better.
+_FEWEST_TRIPS = 4
+
+# A loop gets a second body without bounds checks if it is this long, and that share can use it.
+_SHORTEST_INTERIOR, _LEAST_INTERIOR_SHARE = 64, 0.75
+
+
+def _cost_of(node: Node) -> int:
+    if isinstance(node, Arithmetic):
+        return _COSTS.get(node.opcode, 1)
+    return int(isinstance(node, Indexed))
 
 
 def is_costly(node: Node) -> bool:
-    return _COSTS.get(node.op, 1) >= 20
+    return _cost_of(node) >= _COSTLY
 
 
 class Loop(NamedTuple):
@@ -57,7 +102,15 @@ class Split(NamedTuple):
 
     @property
     def parts(self) -> int:
-        return -(-self.loop.extent // self.block)
+        return ceil_div(self.loop.extent, self.block)
+
+
+class Interior(NamedTuple):
+    """From `start` to `stop`, each of these bounds checks has the same verdict on every trip."""
+
+    start: int
+    stop: int
+    verdicts: dict[Node, bool]
 
 
 class Scheduler:
@@ -67,38 +120,36 @@ class Scheduler:
         self.width = target.lanes()
         self._folds: dict[Node, Schedule] = {}
         self._inside: dict[Node, list[Node]] = {}
+        self.nodes = reachable(nest.roots())
+        # The nodes outside all folds.
         self.top = reachable(nest.roots(), into_folds=False)
 
     def for_nest(self) -> Schedule:
         nest, offsets = self.nest, [store.offset for store in self.nest.stores]
-        loops = _merged(
-            nest.loops, reachable(nest.roots()), offsets, [nest.ordered, nest.overlapping]
-        )
+        loops = _merged(nest.loops, self.nodes, offsets, [nest.ordered, nest.overlapping])
         candidates = [loop for loop in loops if loop.var not in nest.ordered]
         schedule = self._choose(loops, candidates, self.top, offsets, 0)
         return schedule._replace(loops=self._reordered(schedule))
 
-    def for_fold(self, fold: Node) -> Schedule:
+    def for_fold(self, fold: Fold) -> Schedule:
         """For a fold that does not vary with the vector loop around it, and so may have its own."""
         if fold not in self._folds:
             loops = self.fold_loops(fold)
-            candidates = loops if fold.detail.may_reorder else []
-            overhead = trips(fold.vars) * _HORIZONTAL * len(fold.detail.results)
+            candidates = loops if fold.combiner.may_reorder else []
+            overhead = trips(fold.vars) * _HORIZONTAL * len(fold.combiner.results)
             self._folds[fold] = self._choose(
                 loops, candidates, self.inside(fold), [], overhead, fold
             )
         return self._folds[fold]
 
-    def fold_loops(self, fold: Node) -> list[Loop]:
-        return _merged(fold.detail.loops, reachable(fold_values(fold)), [], [])
+    def fold_loops(self, fold: Fold) -> list[Loop]:
+        return _merged(fold.loops, reachable(fold.values), [], [])
 
-    def inside(self, fold: Node) -> list[Node]:
+    def inside(self, fold: Fold) -> list[Node]:
         """What a fold's loops compute."""
         if fold not in self._inside:
-            nodes = reachable(fold_values(fold), into_folds=False)
-            self._inside[fold] = [
-                node for node in nodes if not node.vars.isdisjoint(fold.detail.loops)
-            ]
+            nodes = reachable(fold.values, into_folds=False)
+            self._inside[fold] = [node for node in nodes if not node.vars.isdisjoint(fold.loops)]
         return self._inside[fold]
 
     def _choose(
@@ -108,7 +159,7 @@ class Scheduler:
         nodes: list[Node],
         stores: list[Index],
         overhead: float,
-        fold: Node | None = None,
+        fold: Fold | None = None,
     ) -> Schedule:
         def cost(loop: Loop | None) -> float:
             total = self._cost(nodes, loop) + (overhead if loop else 0)
@@ -122,63 +173,65 @@ class Scheduler:
 
     def _share(self, loop: Loop | None) -> float:
         """Instructions for each element, when `loop` is the vector loop."""
-        return -(-loop.extent // self.width) / loop.extent if loop else 1
+        return ceil_div(loop.extent, self.width) / loop.extent if loop else 1
 
     def _access_cost(self, offset: Index, loop: Loop | None) -> float:
         stride = offset.stride(loop.var) if loop else 0
-        if stride is not None and abs(stride) <= 4:
+        if stride is not None and abs(stride) <= WIDEST_SHUFFLE:
+            # A load for each register that it spans, and a shuffle for each but the first.
             return self._share(loop) * (2 * abs(stride) - 1) if stride else 1
         return _SCATTERED_LANE
 
-    def _combining_cost(self, fold: Node, loop: Loop | None) -> float:
-        # One accumulator is a chain of latencies.
-        steps = trips(fold.vars) * trips(fold.detail.loops)
-        return steps * self._share(loop) * (3 if loop is None else 1) * len(fold.detail.results)
+    def _combining_cost(self, fold: Fold, loop: Loop | None) -> float:
+        steps = trips(fold.vars) * trips(fold.loops)
+        return (
+            steps
+            * self._share(loop)
+            * (_LATENCY if loop is None else 1)
+            * len(fold.combiner.results)
+        )
 
     def _cost(self, nodes: Iterable[Node], loop: Loop | None) -> float:
         total = 0.0
         for node in nodes:
             vector = loop if loop and loop.var in node.vars else None
-            if node.op == "fold" and vector:
+            if isinstance(node, Fold) and vector:
                 total += self._cost(self.inside(node), vector) + self._combining_cost(node, vector)
-            elif node.op == "fold":
+            elif isinstance(node, Fold):
                 total += self.for_fold(node).cost
-            elif node.op == "load":
-                total += trips(node.vars) * self._access_cost(node.detail.offset, vector)
+            elif isinstance(node, Load):
+                total += trips(node.vars) * self._access_cost(node.index, vector)
             else:
-                total += trips(node.vars) * _COSTS.get(node.op, 1) * self._share(vector)
+                total += trips(node.vars) * _cost_of(node) * self._share(vector)
         return total
 
-    def _lanes(self, loop: Loop, nodes: list[Node], cost: float, fold: Node | None) -> int:
-        """Several registers at once hide latencies, at the price of more code to compile."""
-        folds = [node for node in nodes if node.op == "fold" and loop.var in node.vars]
-        varying = [
-            node
-            for each in (nodes, *map(self.inside, folds))
-            for node in each
-            if loop.var in node.vars
-        ]
-        size = sum(_COSTS.get(node.op, 1) for node in varying)
-        strides = [node.detail.offset.stride(loop.var) for node in varying if node.op == "load"]
-        if any(stride not in (0, 1, -1) for stride in strides):
-            factor = 1
-        elif folds and size <= 8:
-            factor = 8 if cost > SMALLEST_TASK else 2
-        elif fold or folds:
-            factor = 4 if size <= 12 else 2 if size <= 60 else 1
-        else:
-            factor = 2 if cost > _WORTH_UNROLLING and size <= 100 else 1
-        if any(node.element.bits == 64 for node in varying):
-            factor = max(factor // 2, 1)
-        lanes = self.width * factor
-        # A tail is a second copy of the body, so prefer a width that needs none.
+    def _lanes(self, loop: Loop, nodes: list[Node], cost: float, fold: Fold | None) -> int:
+        lanes = self.width * self._registers(loop, nodes, cost, is_in_fold=fold is not None)
+        # What is left after the whole vectors is a second copy of the body, so prefer to have none.
         while (
             lanes > self.width
             and loop.extent % lanes
-            and (loop.extent < 4 * lanes or not loop.extent % self.width)
+            and (loop.extent < _FEWEST_TRIPS * lanes or not loop.extent % self.width)
         ):
             lanes //= 2
         return min(lanes, loop.extent)
+
+    def _registers(self, loop: Loop, nodes: list[Node], cost: float, *, is_in_fold: bool) -> int:
+        """How many registers of 32-bit lanes one trip of the vector loop fills."""
+        folds = [node for node in of_kind(Fold, nodes) if loop.var in node.vars]
+        in_trip = itertools.chain(nodes, *map(self.inside, folds))
+        varying = [node for node in in_trip if loop.var in node.vars]
+        trip_cost = sum(map(_cost_of, varying))
+        if any(load.index.stride(loop.var) not in (0, 1, -1) for load in of_kind(Load, varying)):
+            count = 1
+        elif folds and trip_cost <= _TINY_TRIP:
+            count = _REGISTERS_IF_TINY if cost > SMALLEST_TASK else 2
+        elif is_in_fold or folds:
+            count = next((n for most, n in _REGISTERS_IN_FOLDS if trip_cost <= most), 1)
+        else:
+            count = 2 if cost > _WORTH_UNROLLING and trip_cost <= _LARGEST_UNROLLED_TRIP else 1
+        is_wide = any(node.element.bits == F64.bits for node in varying)
+        return max(count // 2, 1) if is_wide else count
 
     def _reordered(self, schedule: Schedule) -> list[Loop]:
         """In a transposition, the innermost loop should read along a cache line."""
@@ -187,11 +240,11 @@ class Scheduler:
         if (
             vector is None
             or not is_plain
-            or any(node.op == "fold" or is_costly(node) for node in self.top)
+            or any(isinstance(node, Fold) or is_costly(node) for node in self.top)
         ):
             return loops
-        for offset in (node.detail.offset for node in self.top if node.op == "load"):
-            if abs(offset.stride(vector.var) or 0) >= 16:
+        for offset in (node.index for node in self.top if isinstance(node, Load)):
+            if abs(offset.stride(vector.var) or 0) >= _CACHE_LINE:
                 along = [loop for loop in loops if offset.stride(loop.var) == 1]
                 return [loop for loop in loops if loop not in along] + along
         return loops
@@ -199,51 +252,41 @@ class Scheduler:
     def splits(self, schedule: Schedule) -> list[Split]:
         """No reduction is ever split, so results do not depend on the number of threads."""
         nest, threads = self.nest, self.target.threads
-        wanted = (
-            min(int(schedule.cost // SMALLEST_TASK), threads * _TASKS_PER_THREAD)
-            if threads > 1
-            else 1
-        )
+        most = threads * _TASKS_PER_THREAD if threads > 1 else 1
+        wanted = min(int(schedule.cost // SMALLEST_TASK), most)
         wanted -= wanted % threads if wanted > threads else 0
         # A task would repeat a fold, or a store, that does not vary with the loop it has a part of.
-        shared = [node.vars for node in self.top if node.op == "fold"]
+        shared = [fold.vars for fold in of_kind(Fold, self.top)]
         shared += [store_vars(store.offset, store.value) for store in nest.stores]
         splits = []
         for loop in schedule.loops:
-            if loop.var in nest.ordered | nest.overlapping or not all(
-                loop.var in each for each in shared
-            ):
+            is_independent = loop.var not in nest.ordered | nest.overlapping
+            if not (is_independent and all(loop.var in each for each in shared)):
                 wanted = min(wanted, threads)
             elif wanted > 1:
-                unit = max(schedule.lanes, 16) if loop == schedule.vector else 1
-                unit = -(-unit // schedule.lanes) * schedule.lanes if unit > 1 else 1
-                split = Split(loop, -(-loop.extent // (wanted * unit)) * unit)
-                splits += [split] * (split.parts > 1)
+                # Tasks take whole vectors, and do not share a cache line.
+                unit = round_up(_CACHE_LINE, schedule.lanes) if loop == schedule.vector else 1
+                split = Split(loop, round_up(ceil_div(loop.extent, wanted), unit))
+                splits += [split] if split.parts > 1 else []
                 wanted = round(wanted / split.parts)
         return splits
 
-
-class Interior(NamedTuple):
-    """From `start` to `stop`, each of these bounds checks has the same verdict on every trip."""
-
-    start: int
-    stop: int
-    verdicts: dict[Node, bool]
-
-
-def interior(loop: Loop, nodes: Iterable[Node]) -> Interior | None:
-    """The longest such stretch of the loop, if that is most of it."""
-    holding = {}
-    for node in nodes:
-        if node.op == "within" and node.detail[0].terms == {loop.var: 1} and not loop.merged:
-            index, size = node.detail
-            holding[node] = range(-index.constant, size - index.constant)
-    edges = {edge for each in holding.values() for edge in (each.start, each.stop)}
-    cuts = sorted({0, loop.extent} | {edge for edge in edges if 0 < edge < loop.extent})
-    start, stop = max(itertools.pairwise(cuts), key=lambda pair: pair[1] - pair[0])
-    if not holding or loop.extent < _SHORTEST_INTERIOR or 4 * (stop - start) < 3 * loop.extent:
-        return None
-    return Interior(start, stop, {node: start in each for node, each in holding.items()})
+    def interior(self, loop: Loop, schedule: Schedule) -> Interior | None:
+        """For the vector loop of a large kernel: its longest such stretch, if that is long."""
+        is_long = schedule.cost > SMALLEST_TASK and loop.extent >= _SHORTEST_INTERIOR
+        if loop != schedule.vector or loop.merged or not is_long:
+            return None
+        holding = {
+            node: range(-node.index.constant, node.size - node.index.constant)
+            for node in of_kind(Within, self.nodes)
+            if node.index.terms == {loop.var: 1}
+        }
+        edges = {edge for each in holding.values() for edge in (each.start, each.stop)}
+        cuts = sorted({0, loop.extent} | {edge for edge in edges if 0 < edge < loop.extent})
+        start, stop = max(itertools.pairwise(cuts), key=lambda pair: pair[1] - pair[0])
+        if not holding or stop - start < _LEAST_INTERIOR_SHARE * loop.extent:
+            return None
+        return Interior(start, stop, {node: start in each for node, each in holding.items()})
 
 
 def store_vars(offset: Index, value: Node) -> frozenset[Var]:
@@ -262,7 +305,7 @@ def _merged(
 ) -> list[Loop]:
     """Neighbouring loops become one where everything steps through them as through one."""
     indices = (
-        {*offsets, *(index for node in nodes for index in node.indices())}
+        {*offsets, *(node.index for node in of_kind(Indexed, nodes))}
         if len(variables) > 1
         else set()
     )

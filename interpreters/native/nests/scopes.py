@@ -1,4 +1,8 @@
-"""The values that are at hand at one place in a kernel, and the code that makes more of them."""
+"""The values that are at hand at one place in a kernel, and the code that makes more of them.
+
+A *scope* is the inside of some of a nest's loops. One of those may be the *vector loop*: each trip
+of it does several neighbouring indices at once, one in each *lane* of the vector registers.
+"""
 
 from __future__ import annotations
 
@@ -9,26 +13,37 @@ from hlo_dialect.analysis.affine import Atom, Index, Quotient, Runtime, Var, var
 from hlo_dialect.interpreters.native.buffers import Buffer
 from hlo_dialect.interpreters.native.llvm import arithmetic
 from hlo_dialect.interpreters.native.llvm.assembler import Function, Value
-from hlo_dialect.interpreters.native.nests.expressions import Graph, Node, Store
-from hlo_dialect.interpreters.native.nests.schedule import Loop
-from hlo_dialect.values.element_types import PRED
+from hlo_dialect.interpreters.native.nests.expressions import (
+    Arithmetic,
+    Constant,
+    Fold,
+    Graph,
+    IndexValue,
+    Load,
+    Node,
+    Pick,
+    Store,
+    Within,
+)
+from hlo_dialect.interpreters.native.nests.schedule import WIDEST_SHUFFLE, Loop
+from hlo_dialect.values.element_types import PRED, S32
 
 # What a load reads instead when its guard fails: room for the widest vector.
 _ZEROS = "@zeros = private constant [2048 x i8] zeroinitializer, align 64\n"
-# Up to this stride, loading the gaps too and dropping them beats loading lane by lane.
-_WIDEST_SHUFFLE = 4
 
 
 @dataclass
 class Scope:
     function: Function
     graph: Graph
+    # These give a buffer's address, and write the loops of a fold.
     pointer: Callable[[Buffer], Value]
-    fold: Callable[[Scope, Node], Sequence[Value]]
+    fold: Callable[[Scope, Fold], Sequence[Value]]
     # Outermost first. The vector variable holds the index of the first lane.
     counters: dict[Var, Value] = field(default_factory=dict)
     vector: Var | None = None
     lanes: int = 1
+    # What has been computed here or further out: nodes, folds' results, and parts of indices.
     values: dict[Node, Value] = field(default_factory=dict)
     folded: dict[Node, Sequence[Value]] = field(default_factory=dict)
     atoms: dict[Atom, Value] = field(default_factory=dict)
@@ -78,12 +93,12 @@ class Scope:
                 continue
             seen.add(entry)
             if node.vars <= bound:
-                self.results(node) if node.op == "fold" else self.value(node)
+                self.results(node) if isinstance(node, Fold) else self.value(node)
             else:
-                inner = bound.difference(node.detail.loops) if node.op == "fold" else bound
+                inner = bound.difference(node.loops) if isinstance(node, Fold) else bound
                 pending += [(arg, inner) for arg in reversed(node.args)]
 
-    def results(self, fold: Node) -> Sequence[Value]:
+    def results(self, fold: Fold) -> Sequence[Value]:
         if fold not in self.folded:
             self.folded[fold] = self.fold(self, fold)
         return self.folded[fold]
@@ -94,31 +109,37 @@ class Scope:
         return self.values[node]
 
     def _compute(self, node: Node) -> Value:
-        match node.op:
-            case "constant":
-                return arithmetic.constant(self.function, node.element, node.detail)
-            case "load":
+        match node:
+            case Arithmetic():
+                return self._arithmetic(node)
+            case Constant():
+                return arithmetic.constant(self.function, node.element, node.data)
+            case Load():
                 return arithmetic.from_memory(self._load(node), node.element)
-            case "index":
-                return self.index(node.detail, arithmetic.register_type(node.element))
-            case "within":
-                index, size = node.detail
-                return self.index(index, self._index_type(index, size)).compare("ult", size)
-            case "pick":
-                return self.results(node.args[0])[int(node.detail)]
-            case "select" if (known := self.value(node.args[0]).number) is not None:
-                return self.value(node.args[1 if known else 2])
-            case "and" if node.element is PRED:
-                left, right = map(self.value, node.args)
-                for one, other in ((left, right), (right, left)):
-                    if one.number is not None:
-                        return other if one.number else one
+            case IndexValue():
+                return self.index(node.index, arithmetic.register_type(node.element))
+            case Within():
+                # As an unsigned number, a negative index is too large.
+                index = self.index(node.index, self._index_type(node.index, node.size))
+                return index.compare("ult", node.size)
+        assert isinstance(node, Pick)
+        return self.results(node.fold)[node.number]
+
+    def _arithmetic(self, node: Arithmetic) -> Value:
+        # Far from the edges, bounds checks are constants. What they rule out is never computed.
+        if node.opcode == "select" and (known := self.value(node.args[0]).number) is not None:
+            return self.value(node.args[1 if known else 2])
         operands = [self.value(arg) for arg in node.args]
-        return arithmetic.apply(node.op, operands, node.args[-1].element, node.element, node.detail)
+        if node.opcode == "and" and node.element is PRED:
+            for one, other in (operands, operands[::-1]):
+                if one.number is not None:
+                    return other if one.number else one
+        source = node.args[-1].element
+        return arithmetic.apply(node.opcode, operands, source, node.element, node.options)
 
     def _index_type(self, index: Index, size: int = 0) -> str:
         """Vectors of indices are kept narrow, so that they fill as few registers as the data."""
-        is_small = max(index.high, -index.low, size) < 1 << 31
+        is_small = max(index.high, -index.low, size) <= S32.integer_range[1]
         return "i32" if self.vector in index.vars and is_small else "i64"
 
     def index(self, index: Index, scalar: str) -> Value:
@@ -174,20 +195,18 @@ class Scope:
     def _stride(self, offset: Index) -> int | None:
         return 0 if self.vector is None else offset.stride(self.vector)
 
-    def _load(self, node: Node) -> Value:
-        buffer, offset, is_guarded = node.detail
-        scalar, stride, lanes = (
-            arithmetic.memory_type(node.element),
-            self._stride(offset),
-            self.lanes,
-        )
-        guard = self.value(node.args[0]) if is_guarded else None
+    def _load(self, node: Load) -> Value:
+        """By the cheapest way that the stride between neighbouring lanes allows."""
+        buffer, offset, lanes = node.buffer, node.index, self.lanes
+        scalar, stride = arithmetic.memory_type(node.element), self._stride(offset)
+        guard = self.value(node.args[0]) if node.is_guarded else None
         if guard is not None and guard.number is not None:
             if not guard.number:
                 return self.function.constant(scalar, 0)
             guard = None
-        if stride is None or abs(stride) > _WIDEST_SHUFFLE:
+        if stride is None or abs(stride) > WIDEST_SHUFFLE:
             return self._gather(buffer, offset, scalar, guard)
+        # One load takes all from the lowest lane's element to the highest's.
         span = abs(stride) * (lanes - 1) + 1
         start = self._sum(offset + min(stride, 0) * (lanes - 1))
         address = self.pointer(buffer).offset(scalar, start)

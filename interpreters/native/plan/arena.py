@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hlo_dialect.interpreters.native.plan.buffer_sharing import Slot
+from hlo_dialect.rounding import round_up
 from hlo_dialect.values.element_types import Array
 
 ALIGNMENT = 64
@@ -23,7 +24,7 @@ class Arena(NamedTuple):
 
 
 def _padded(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)
 
 
 def plan_arena(slots: Iterable[Slot]) -> Arena:

@@ -2,6 +2,10 @@
 
 It is register coalescing, on arrays: two buffers may be one if neither is written while the
 other is still needed.
+
+The pass `copy-insertion` answers a like question, but for XLA: it follows XLA's rules of aliasing,
+may reorder instructions, and writes the copies that are needed into the module. This works on our
+own steps, in their fixed order, and knows which of our kernels may overwrite their input.
 """
 
 from __future__ import annotations
@@ -33,7 +37,7 @@ class Slot:
         return (self.live.edges[-1] - 1) // 2 if self.live.edges else -1
 
 
-def coalesce(program: Program) -> dict[Buffer, Slot]:
+def share_buffers(program: Program) -> dict[Buffer, Slot]:
     """Give each buffer its slot, and drop from the program the copies within one."""
     mentioned = (
         buffer for step in program.steps for buffer in (*step.reads, *step.writes, *step.buffers)

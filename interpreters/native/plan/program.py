@@ -1,7 +1,7 @@
 """Turns a fused module into steps.
 
 It copies wherever memory could be overwritten too early: into and round loops, out of
-branches, before an update in place. `coalescing` then removes the copies that are not needed.
+branches, before an update in place. `buffer_sharing` then removes the copies that are not needed.
 """
 
 from __future__ import annotations
@@ -12,21 +12,13 @@ from typing import Any
 from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
 from hlo_dialect.computations import root
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import leaves, packed
 from hlo_dialect.interpreters.native.buffers import Buffer, Home
-from hlo_dialect.interpreters.native.kernels.loop_nests import (
-    Kernel,
-    fits_nests,
-    has_generated_types,
-    plan_nests,
-)
-from hlo_dialect.interpreters.native.kernels.products import plan_product
-from hlo_dialect.interpreters.native.kernels.top_k import plan_top_k
+from hlo_dialect.interpreters.native.kernels.kernel import Kernel
+from hlo_dialect.interpreters.native.kernels.registry import plan_kernel
 from hlo_dialect.interpreters.native.llvm.target import Target
-from hlo_dialect.interpreters.native.nests.emitter import emit_nest
 from hlo_dialect.interpreters.native.plan.ordering import in_running_order
 from hlo_dialect.interpreters.native.steps import Copy, Interpret, Jump, Label, Program, Step
 from hlo_dialect.ops.base import blame, defining_op, has_side_effects
@@ -111,25 +103,9 @@ class _Builder:
     def generated(
         self, op: ops.HloOp, operands: list[Any], outputs: list[Buffer]
     ) -> Sequence[Step] | None:
-        is_candidate = isinstance(op, ops.FusionOp | ops.TopKOp) or kind_of(op) is not Kind.OTHER
-        if (
-            not is_candidate
-            or not has_generated_types(op, self.target)
-            or any(isinstance(x, tuple) for x in operands)
-        ):
+        if any(isinstance(operand, tuple) for operand in operands):
             return None
-        if isinstance(op, ops.TopKOp):
-            return plan_top_k(op, operands[0], outputs)
-        kernel = Kernel.of(op, operands)
-        if product := plan_product(kernel, outputs, self.target):
-            return product
-        if not fits_nests(kernel):
-            return None
-        nests, initial = plan_nests(kernel, outputs)
-        steps: list[Step] = [emit_nest(nest, self.target) for nest in nests]
-        # Just before the last nest, which updates them; an earlier one may stage the updates.
-        steps[-1:-1] = [Copy([old], [new]) for old, new in zip(initial, outputs, strict=False)]
-        return steps
+        return plan_kernel(Kernel.of(op, operands, outputs, self.target))
 
     def loop(self, op: ops.LoopOp, init: Any) -> Any:
         state = _new_buffers(op.shape, op)

@@ -32,7 +32,9 @@ FUEL = 100_000_000
 _ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 # In a loop, a kernel that costs less than this is inlined, since a call would be much of its cost.
 _TRIFLING_COST = 500
+# Its results stay in registers if they have no more bytes than this.
 _LARGEST_LOCAL = 32
+_CALL_COST, _BYTES_PER_CYCLE = 10, 16
 
 
 class Context(IntEnum):
@@ -172,7 +174,7 @@ class _Writer:
         elif isinstance(step, Copy):
             target, source = map(self.address, step.buffers)
             self.copy(target, source, step.writes[0].nbytes)
-            self.cost += step.writes[0].nbytes / 16
+            self.cost += step.writes[0].nbytes / _BYTES_PER_CYCLE
         elif isinstance(step, Call):
             self.call(step)
         is_work = isinstance(step, Call | Copy)
@@ -203,7 +205,7 @@ class _Writer:
     def call(self, step: Call) -> None:
         function = self.function
         self.needs |= step.function.needs
-        self.cost += step.cost + 10
+        self.cost += step.cost + _CALL_COST
         if _is_inlined(step):
             arguments = {
                 buffer_parameter(function, number).name: self.address(buffer)

@@ -26,7 +26,7 @@ from hlo_dialect.interpreters.native.interruption import (
 from hlo_dialect.interpreters.native.llvm.assembler import Function
 from hlo_dialect.interpreters.native.llvm.target import MachineCode, Target, host_target
 from hlo_dialect.interpreters.native.plan.arena import address_of, aligned_bytes, plan_arena
-from hlo_dialect.interpreters.native.plan.buffer_sharing import coalesce
+from hlo_dialect.interpreters.native.plan.buffer_sharing import share_buffers
 from hlo_dialect.interpreters.native.plan.program import build_program
 from hlo_dialect.interpreters.native.runtime import pool
 from hlo_dialect.interpreters.native.runtime.driver import FUEL, Context, kernel_text, write_driver
@@ -43,7 +43,7 @@ _NO_LIMIT = (1 << 63) - 1
 def to_llvm(module: ModuleOp, target: Target | None = None) -> str:
     """The LLVM IR for a fused module with static shapes."""
     program = build_program(entry(module), target or host_target())
-    return write_driver(program, coalesce(program)).text
+    return write_driver(program, share_buffers(program)).text
 
 
 _library: dict[tuple[Function, Target], MachineCode] = {}
@@ -84,7 +84,7 @@ class Executable:
         self._result_leaves = self._result_shape.leaves()
         target = target or host_target()
         program = build_program(self._entry, target)
-        slots = coalesce(program)
+        slots = share_buffers(program)
         distinct = list(dict.fromkeys(slots.values()))
         arena = plan_arena(slot for slot in distinct if slot.buffer.home is Home.ARENA)
         self.arena_bytes = arena.nbytes

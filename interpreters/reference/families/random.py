@@ -13,6 +13,7 @@ from hlo_dialect.errors import require
 from hlo_dialect.interpreters.reference.live_arrays import known
 from hlo_dialect.interpreters.reference.numerics import convert, widest
 from hlo_dialect.interpreters.reference.semantics import semantics, state_of
+from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import Array
 
 _LOW = 0xFFFFFFFF
@@ -96,7 +97,7 @@ def _philox(state: list[int], dims: tuple[int, ...], width: int) -> tuple[list[i
     """Philox-4x32 with 10 rounds (Salmon et al., 2011)."""
     key, low, high = state if len(state) == 3 else (*state, state[0])
     needed = math.prod(dims) * (2 if width == 64 else 1)
-    lows = np.arange(-(-needed // 4), dtype=np.uint64) + np.uint64(low)
+    lows = np.arange(ceil_div(needed, 4), dtype=np.uint64) + np.uint64(low)
     highs = (lows < low) + np.uint64(high)
     a, b, c, d = lows & _LOW, lows >> 32, highs & _LOW, highs >> 32
     for step in range(10):

@@ -31,6 +31,7 @@ from hlo_dialect.passes.editing.tuples import with_arrays_changed
 from hlo_dialect.spelling import ENTRY_LAYOUT
 from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.shapes import Path, Shape, element_shape, shape_of
+from hlo_dialect.xdsl_private import set_type
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class _KeepingSignature(Padder):
 
         for number, shape in declared.items():
             parameter = self.entry.args[number]
-            parameter._type = shape.type
+            set_type(parameter, shape.type)
             wrap_parameter(parameter, partial(wrap, parameter))
         return [sizes[path] for path in paths]
 

@@ -9,7 +9,11 @@ from typing import Any, TypeVar
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.errors import require
+from hlo_dialect.ops.base import dimension_rule_of
 from hlo_dialect.ops.checks import widest_element
+from hlo_dialect.ops.control_flow import CONTROL_FLOW
+from hlo_dialect.passes.dynamic.sizes.rules import dynamic_dimensions
 from hlo_dialect.passes.dynamic.sizes.sizes import (
     Size,
     SizeBuilder,
@@ -19,6 +23,9 @@ from hlo_dialect.passes.dynamic.sizes.sizes import (
 )
 from hlo_dialect.passes.editing.rewriting import Rewrite
 from hlo_dialect.passes.editing.tuples import with_arrays_changed
+from hlo_dialect.values.dimension_rules import (
+    Role,
+)
 from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.geometry import PadDim
 from hlo_dialect.values.shapes import Shape, shape_of
@@ -32,8 +39,8 @@ def pads(*op_types: type[ops.HloOp]) -> Callable[[F], F]:
     """Register `function(op, builder, *operand_sizes)` for these ops and their subclasses.
 
     It gives the op's replacement, or None. By then every array stands at its bounds, with its live
-    elements first in each dimension and anything at all after them. An op whose live results
-    never depend on the rest needs no rule.
+    elements first in each dimension and anything at all after them. An op needs no rule as long
+    as only its parallel factors are dynamic.
     """
 
     def register(function: F) -> F:
@@ -43,8 +50,34 @@ def pads(*op_types: type[ops.HloOp]) -> Callable[[F], F]:
     return register
 
 
-def rule_for(op: ops.HloOp) -> Callable[..., SSAValue | None] | None:
-    return next((RULES[base] for base in type(op).__mro__ if base in RULES), None)
+@pads(ops.TupleOp, ops.GetTupleElementOp, ops.IdentityOp, ops.AddDependencyOp, ops.AllReduceOp)
+@pads(*CONTROL_FLOW)
+def _hands_on(op: ops.HloOp, b: Masking, *_: Sizes) -> None:
+    """These take whole tuples, and leave each element in its place."""
+
+
+def _leave_or_refuse(op: ops.HloOp, b: Masking, *operands: Sizes) -> None:
+    require(op.TAKES_ARRAYS, "nothing says how to keep padding from its result")
+    for (position, d), factors, _ in dynamic_dimensions(op, operands):
+        require(
+            all(factor.role is Role.PARALLEL for factor in factors),
+            "nothing says how to keep the padding in dimension {} of operand {} from its result",
+            d,
+            position,
+        )
+
+
+def rule_for(op: ops.HloOp) -> Callable[..., SSAValue | None]:
+    return next((RULES[base] for base in type(op).__mro__ if base in RULES), _leave_or_refuse)
+
+
+def dims_to_mask(op: ops.HloOp, operand: int = 0) -> list[int]:
+    """Those that are reduced, or in which a live window can go on after the last live element."""
+    return [
+        d
+        for d, factors in enumerate(dimension_rule_of(op).operands[operand])
+        if any(f.role is Role.REDUCED or (f.window and f.window.high > 0) for f in factors)
+    ]
 
 
 class Masks(SizeBuilder):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.passes.dynamic.dynamic_padder.masking import Masking, pads
+from hlo_dialect.passes.dynamic.dynamic_padder.masking import Masking, dims_to_mask, pads
 from hlo_dialect.passes.dynamic.sizes.sizes import Size, Sizes
 from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.shapes import Shape, shape_of
@@ -38,8 +38,7 @@ def slice_(op: ops.SliceOp, b: Masking, x: Sizes) -> SSAValue:
 @pads(ops.PadOp)
 def pad(op: ops.PadOp, b: Masking, x: Sizes, _: Sizes) -> SSAValue:
     """What follows the live elements becomes the high edge."""
-    along = [d for d, dim in enumerate(op.padding) if dim.high > 0]
-    return b.redone(b.masked(op.operand, x, along, op.padding_value), op.padding_value)
+    return b.redone(b.masked(op.operand, x, dims_to_mask(op), op.padding_value), op.padding_value)
 
 
 @pads(ops.ReverseOp)

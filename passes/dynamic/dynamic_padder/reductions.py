@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from xdsl.ir import SSAValue
 
@@ -19,7 +17,7 @@ from hlo_dialect.passes.dynamic.dynamic_padder.combining import (
     skipping_padding,
     with_flags,
 )
-from hlo_dialect.passes.dynamic.dynamic_padder.masking import Masking, pads
+from hlo_dialect.passes.dynamic.dynamic_padder.masking import Masking, dims_to_mask, pads
 from hlo_dialect.passes.dynamic.sizes.sizes import Sizes
 from hlo_dialect.structure import clone_region
 from hlo_dialect.values.element_types import PRED, S32, Array, ElementType
@@ -27,12 +25,9 @@ from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import Shape, shape_of
 
 
-@pads(ops.ReduceOp)
-def reduce(op: ops.ReduceOp, b: Masking, x: Sizes, *_: Sizes) -> SSAValue | None:
-    return _reduced_where_live(op, b, b.live(op.operand_shapes[0].dims, x, op.dimensions))
-
-
-def _reduced_where_live(op: ops.ReducingOp, b: Masking, live: SSAValue | None) -> SSAValue | None:
+@pads(ops.ReducingOp)
+def reduce(op: ops.ReducingOp, b: Masking, x: Sizes, *_: Sizes) -> SSAValue | None:
+    live = b.live(op.operand_shapes[0].dims, x, dims_to_mask(op))
     if live is None:
         return None
     if (identity := identity_for(op.to_apply.block, op.inputs[0])) is not None:
@@ -42,30 +37,10 @@ def _reduced_where_live(op: ops.ReducingOp, b: Masking, live: SSAValue | None) -
     return b.packed(b.again(*operands, to_apply=reducer, shape=with_flags(op.shape)))
 
 
-def _reaching_beyond(window: Sequence[WindowDim]) -> list[int]:
-    """The dimensions in which a live window can go on after the last live element."""
-    return [d for d, dim in enumerate(window) if dim.high > 0]
-
-
-@pads(ops.ReduceWindowOp)
-def reduce_window(op: ops.ReduceWindowOp, b: Masking, x: Sizes, *_: Sizes) -> SSAValue | None:
-    live = b.live(op.operand_shapes[0].dims, x, _reaching_beyond(op.window))
-    return _reduced_where_live(op, b, live)
-
-
-@pads(ops.DotOp)
-def dot(op: ops.DotOp, b: Masking, lhs: Sizes, rhs: Sizes) -> SSAValue:
+@pads(ops.DotOp, ops.ConvolutionOp)
+def product(op: ops.ProductOp, b: Masking, *operands: Sizes) -> SSAValue:
     """Both sides, since zero times NaN is NaN."""
-    left = b.masked(op.lhs, lhs, op.lhs_contracting_dims)
-    return b.redone(left, b.masked(op.rhs, rhs, op.rhs_contracting_dims))
-
-
-@pads(ops.ConvolutionOp)
-def convolution(op: ops.ConvolutionOp, b: Masking, lhs: Sizes, rhs: Sizes) -> SSAValue:
-    labels = op.dim_labels
-    spatial = [labels.input_spatial[d] for d in _reaching_beyond(op.window)]
-    image = b.masked(op.lhs, lhs, [labels.input.index("f"), *spatial])
-    return b.redone(image, b.masked(op.rhs, rhs, [labels.kernel.index("i")]))
+    return b.redone(*(b.masked(op.args[n], x, dims_to_mask(op, n)) for n, x in enumerate(operands)))
 
 
 @pads(ops.SelectAndScatterOp)
@@ -76,7 +51,7 @@ def select_and_scatter(
     counts = tuple(map(b.least, zip(source, map(b.windows, x, window), strict=True)))
     sliding = [d for d, dim in enumerate(window) if dim != WindowDim()]
     is_counted = b.live(shape_of(op.source).dims, counts, sliding)
-    is_live = b.live(shape.dims, x, _reaching_beyond(window))
+    is_live = b.live(shape.dims, x, dims_to_mask(op))
     identity = identity_for(op.scatter.block, op.source)
     if not shape.size or (is_live is None and (is_counted is None or identity is not None)):
         return b.redone(

@@ -19,14 +19,7 @@ from hlo_dialect.analysis.call_graph import callee_graph, callees_first, names_c
 from hlo_dialect.analysis.dynamic_dims import has_dynamic_type
 from hlo_dialect.bindings import bindings_of
 from hlo_dialect.builder import Builder
-from hlo_dialect.computations import (
-    entry,
-    find_function,
-    nested_ops,
-    ops_in,
-    root,
-    terminator,
-)
+from hlo_dialect.computations import entry, find_function, root, terminator
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import describe_parameter
 from hlo_dialect.ops.base import blame
@@ -51,6 +44,7 @@ from hlo_dialect.passes.editing.tuples import element, first_reader
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.shapes import Shape, element_shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops, ops_in
 
 _UNBOUNDED = "a dynamic dimension needs a bound"
 
@@ -96,7 +90,7 @@ class Inference(SizeTable):
                 self._undo()
                 raise
             self.changed = any(p.built or p.inputs for p in self._passages.values())
-            widening.make_room(self, self._callers, self._passages)
+            widening.make_room(self.module, self, self._callers, self._passages)
         return self
 
     def _walk_module(self) -> None:

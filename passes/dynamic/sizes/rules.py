@@ -1,9 +1,12 @@
-"""The sizes of an op's result, from those of its operands. One rule for each op."""
+"""The sizes of an op's result, from those of its operands.
+
+Most follow from the op's dimension rule. The ops that compute a size have a rule here.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,11 +15,17 @@ from xdsl.ir import SSAValue
 from hlo_dialect import ops
 from hlo_dialect.analysis.constants import constant_of
 from hlo_dialect.analysis.dynamic_dims import UNCLEAR_RESHAPE, Fault, reshape_parts
-from hlo_dialect.errors import HloError, require
+from hlo_dialect.errors import require
+from hlo_dialect.ops.base import dimension_rule_of, has_dimension_rule
 from hlo_dialect.passes.dynamic.sizes.sizes import Size, SizeBuilder, Sizes, full_sizes
+from hlo_dialect.values.dimension_rules import (
+    Factor,
+    Role,
+    factors_in,
+)
 from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.geometry import SliceDim
-from hlo_dialect.values.shapes import Bounded, Shape, shape_of
+from hlo_dialect.values.shapes import Bounded, shape_of
 
 F = TypeVar("F", bound=Callable[..., Sizes])
 # `guard(b, op, failed, message, value)` builds what stops a run, with `message`, if `failed`.
@@ -71,29 +80,51 @@ class RuleBuilder(SizeBuilder):
         return size if 0 <= size.low <= size.high <= dim else Size.of(value, dim)
 
 
-def require_static(sizes: Sizes, shape: Shape, dims: Iterable[int], what: str) -> None:
-    for d in dims:
-        require(sizes[d] == Size.constant(shape.dims[d]), "{} cannot be dynamic", what)
+def check_static_factors(op: ops.HloOp, operands: Sequence[Sizes]) -> None:
+    for _, factors, _ in dynamic_dimensions(op, operands):
+        for factor in factors:
+            require(factor.static_as is None, "{} cannot be dynamic", factor.static_as)
 
 
-def _for_each_result(op: ops.HloOp, sizes: Iterable[Size]) -> Sizes:
-    listed = tuple(sizes)
-    return (listed,) * len(op.shape.elements) if op.shape.is_tuple else listed
+def dynamic_dimensions(
+    op: ops.HloOp, operands: Sequence[Sizes]
+) -> Iterator[tuple[tuple[int, int], tuple[Factor, ...], Size]]:
+    """For each that an op on arrays has: its (operand, dimension), its factors, and its size."""
+    for position, array in enumerate(dimension_rule_of(op).operands if op.TAKES_ARRAYS else ()):
+        for d, (factors, size) in enumerate(zip(array, operands[position], strict=True)):
+            if size != Size.constant(shape_of(op.args[position]).dims[d]):
+                yield (position, d), factors, size
+
+
+def by_dimension_rule(op: ops.HloOp, b: RuleBuilder, *operands: Sizes) -> Sizes:
+    """A dimension of the result has the size of its factor."""
+    require(has_dimension_rule(type(op)) and op.TAKES_ARRAYS, CANNOT_FOLLOW)
+    rule = dimension_rule_of(op)
+    explained = {factor for array in rule.results for factor in factors_in(array)}
+    explained.update(factor.positions for factor in rule.windowed if factor.positions)
+    known: dict[tuple[Factor, ...], Size] = {}
+    for place, factors, size in dynamic_dimensions(op, operands):
+        if place not in rule.may_be_shorter:
+            require(len(factors) == 1, CANNOT_FOLLOW)
+            require(factors[0].role is not Role.OPAQUE or factors[0] in explained, CANNOT_FOLLOW)
+            known[factors] = size
+    for factor in rule.windowed:
+        if (factor,) in known and factor.window and factor.positions:
+            known.setdefault((factor.positions,), b.windows(known[(factor,)], factor.window))
+    results = tuple(
+        tuple(known.get(*pair) for pair in zip(array, full_sizes(leaf), strict=True))
+        for array, leaf in zip(rule.results, op.shape.leaves(), strict=True)
+    )
+    return results if op.shape.is_tuple else results[0]
 
 
 def _replaced(sizes: Sizes, axis: int, size: Size) -> Sizes:
     return *sizes[:axis], size, *sizes[axis + 1 :]
 
 
-@follows(ops.IdentityOp, ops.AddDependencyOp, ops.ReverseOp, ops.DynamicUpdateSliceOp)
-@follows(ops.SelectAndScatterOp, ops.BatchNormInferenceOp)
+@follows(ops.IdentityOp, ops.AddDependencyOp)
 def like_the_first(op: ops.HloOp, b: RuleBuilder, x: Sizes, *_: Sizes) -> Sizes:
     return x
-
-
-@follows(ops.ElementwiseOp, ops.MapOp, ops.SortOp)
-def elementwise(op: ops.HloOp, b: RuleBuilder, *operands: Sizes) -> Sizes:
-    return _for_each_result(op, next(filter(None, operands)))
 
 
 @follows(ops.TupleOp)
@@ -161,32 +192,10 @@ def reshape(op: ops.ReshapeOp, b: RuleBuilder, x: Sizes) -> Sizes:
     return tuple(sizes)
 
 
-@follows(ops.BitcastConvertOp)
-def bitcast_convert(op: ops.BitcastConvertOp, b: RuleBuilder, x: Sizes) -> Sizes:
-    require_static(x, op.operand_shapes[0], range(op.shape.rank, len(x)), "the last dimension")
-    return x[: op.shape.rank] + full_sizes(op.shape)[len(x) :]
-
-
-@follows(ops.BroadcastOp)
-def broadcast(op: ops.BroadcastOp, b: RuleBuilder, x: Sizes) -> Sizes:
-    mapped = dict(zip(op.dimensions, x, strict=True))
-    return tuple(mapped.get(d, size) for d, size in enumerate(full_sizes(op.shape)))
-
-
-@follows(ops.TransposeOp)
-def transpose(op: ops.TransposeOp, b: RuleBuilder, x: Sizes) -> Sizes:
-    return tuple(x[d] for d in op.dimensions)
-
-
 @follows(ops.ConcatenateOp)
 def concatenate(op: ops.ConcatenateOp, b: RuleBuilder, *inputs: Sizes) -> Sizes:
     (axis,) = op.dimensions
     return _replaced(inputs[0], axis, reduce(b.plus, (x[axis] for x in inputs)))
-
-
-@follows(ops.PadOp)
-def pad(op: ops.PadOp, b: RuleBuilder, x: Sizes, _: Sizes) -> Sizes:
-    return tuple(b.at_least(size, 0) for size in map(b.padded, x, op.padding))
 
 
 @follows(ops.SliceOp)
@@ -205,77 +214,15 @@ def dynamic_slice(op: ops.DynamicSliceOp, b: RuleBuilder, x: Sizes, *_: Sizes) -
 
 @follows(ops.TopKOp)
 def top_k(op: ops.HloOp, b: RuleBuilder, x: Sizes) -> Sizes:
-    return _for_each_result(op, (*x[:-1], _first(b, x[-1], op.shape.leaves()[0].dims[-1])))
-
-
-def _require_whole_indices(op: ops.GatherOp | ops.ScatterOp, indices: Sizes) -> None:
-    vector = [d for d in range(len(indices)) if d == op.index_vector_dim]
-    require_static(indices, shape_of(op.indices), vector, "the length of an index")
+    return ((*x[:-1], _first(b, x[-1], op.shape.leaves()[0].dims[-1])),) * len(op.shape.elements)
 
 
 @follows(ops.GatherOp)
 def gather(op: ops.GatherOp, b: RuleBuilder, x: Sizes, indices: Sizes) -> Sizes:
-    _require_whole_indices(op, indices)
     batch = (indices[d] for d in op.space.indices_batch_dims(len(indices)))
     window = (_first(b, x[d], op.slice_sizes[d]) for d in op.space.operand_window_dims(len(x)))
     return tuple(next(window if d in op.offset_dims else batch) for d in range(op.shape.rank))
 
 
-@follows(ops.ScatterOp)
-def scatter(op: ops.ScatterOp, b: RuleBuilder, *operands: Sizes) -> Sizes:
-    _require_whole_indices(op, operands[len(op.inputs)])
-    return _for_each_result(op, operands[0])
-
-
-@follows(ops.ReduceOp)
-def reduce_(op: ops.ReduceOp, b: RuleBuilder, x: Sizes, *_: Sizes) -> Sizes:
-    return _for_each_result(op, (size for d, size in enumerate(x) if d not in op.dimensions))
-
-
-@follows(ops.ReduceWindowOp)
-def reduce_window(op: ops.ReduceWindowOp, b: RuleBuilder, x: Sizes, *_: Sizes) -> Sizes:
-    return _for_each_result(op, map(b.windows, x, op.window))
-
-
-@follows(ops.BatchNormTrainingOp, ops.BatchNormGradOp)
-def batch_norm(op: ops.BatchNormOp, b: RuleBuilder, x: Sizes, features: Sizes, *_: Sizes) -> Sizes:
-    return x, features, features
-
-
-@follows(ops.DotOp)
-def dot(op: ops.DotOp, b: RuleBuilder, lhs: Sizes, rhs: Sizes) -> Sizes:
-    leading = (lhs[d] for d in op.lhs_batch_dims + op.lhs_free_dims)
-    return *leading, *(rhs[d] for d in op.rhs_free_dims)
-
-
-@follows(ops.ConvolutionOp)
-def convolution(op: ops.ConvolutionOp, b: RuleBuilder, lhs: Sizes, rhs: Sizes) -> Sizes:
-    labels, (image, kernel) = op.dim_labels, op.operand_shapes
-    require_static(rhs, kernel, labels.kernel_spatial, "the extent of the kernel")
-    grouped = "fio" * (op.feature_group_count > 1) + "bo" * (op.batch_group_count > 1)
-    for sizes, shape, letters in ((lhs, image, labels.input), (rhs, kernel, labels.kernel)):
-        dims = [d for d, letter in enumerate(letters) if letter in grouped]
-        require_static(sizes, shape, dims, "a dimension that is cut into groups")
-    output = {
-        "b": b.quotient(lhs[labels.input.index("b")], op.batch_group_count),
-        "f": rhs[labels.kernel.index("o")],
-    }
-    for position, (d, window) in enumerate(zip(labels.input_spatial, op.window, strict=True)):
-        output[str(position)] = b.windows(lhs[d], window)
-    return tuple(output[letter] for letter in labels.output)
-
-
-@follows(ops.FftOp, ops.CholeskyOp, ops.TriangularSolveOp)
-def batched(op: ops.HloOp, b: RuleBuilder, *operands: Sizes) -> Sizes:
-    batch = op.shape.rank - (len(op.fft_length) if isinstance(op, ops.FftOp) else 2)
-    for sizes, shape in zip(operands, op.operand_shapes, strict=True):
-        require_static(sizes, shape, range(batch, shape.rank), "a dimension outside the batch")
-    return operands[0][:batch] + full_sizes(op.shape)[batch:]
-
-
-def cannot_follow(op: ops.HloOp, b: RuleBuilder, *_: Sizes) -> Sizes:
-    raise HloError(CANNOT_FOLLOW)
-
-
 def rule_for(op: ops.HloOp) -> Callable[..., Sizes]:
-    return next((RULES[base] for base in type(op).__mro__ if base in RULES), cannot_follow)
+    return next((RULES[base] for base in type(op).__mro__ if base in RULES), by_dimension_rule)

@@ -16,6 +16,7 @@ from hlo_dialect.passes.dynamic.sizes.custom_calls import Handler, custom_call
 from hlo_dialect.passes.dynamic.sizes.rules import (
     CANNOT_FOLLOW,
     RuleBuilder,
+    check_static_factors,
     rule_for,
 )
 from hlo_dialect.passes.dynamic.sizes.sizes import (
@@ -67,6 +68,7 @@ class SizeTable:
         if is_source or any(operand in self.table for operand in op.args):
             for name in op.unknown_attributes:
                 raise HloError(f"{CANNOT_FOLLOW}, as its attribute '{name}' is unknown")
+            check_static_factors(op, list(map(self.sizes, op.args)))
             operands = self.operand_sizes(op, b)
             if isinstance(op, ops.CustomCallOp):
                 sizes = custom_call(op, b, *operands, handlers=self.handlers)

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import Rewriter
 
 from hlo_dialect import ops
@@ -24,13 +27,17 @@ from hlo_dialect.computations import (
     update_signature,
 )
 from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.control_flow import CONTROL_FLOW
 from hlo_dialect.passes.dynamic.sizes.sizes import Size, SizePath, size_at
 from hlo_dialect.passes.dynamic.sizes.table import SizeTable
+from hlo_dialect.passes.editing.pattern_driver import apply_patterns
+from hlo_dialect.passes.editing.rewriting import ComputationPattern
 from hlo_dialect.passes.editing.tuples import first_reader
 from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.layouts import element_layouts
 from hlo_dialect.values.shapes import Shape, shape_of
 from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.xdsl_private import set_name_hint, set_type
 
 
 @dataclass(eq=False)
@@ -45,27 +52,68 @@ class Passage:
 
 
 def make_room(
+    module: ModuleOp,
     found: SizeTable,
     callers: Mapping[ops.HloOp, Sequence[Block]],
     passages: Mapping[Block, Passage],
 ) -> None:
     """Pass every size that a computation reads, or that is read from its result."""
-    counts: dict[SSAValue, int] = {}
-    for op, blocks in callers.items():
-        _pass_inputs(found, op, [passages[block] for block in blocks])
-        counts[op.result] = len(passages[blocks[-1]].outputs)
-    for block, passage in passages.items():
-        _append_sizes(found, terminator(block), 0, list(passage.outputs))
-        if takes_one_value(block):
-            counts[block.args[0]] = len(passage.inputs)
+    # Only once all sizes are passed on may the values that hold them change their shapes.
+    for pattern in (_SendSizes, _ReceiveSizes):
+        apply_patterns(module, [pattern(found, callers, passages)], repeat=False)
+
+
+@dataclass(frozen=True)
+class _Widening(RewritePattern):
+    """It matches the ops that call computations, and the terminators of those."""
+
+    op_types = (*CONTROL_FLOW, *ComputationPattern.op_types)
+
+    found: SizeTable
+    callers: Mapping[ops.HloOp, Sequence[Block]]
+    passages: Mapping[Block, Passage]
+
+    def at_caller(self, op: ops.HloOp, passages: Sequence[Passage]) -> None:
+        raise NotImplementedError
+
+    def at_computation(self, block: Block, passage: Passage) -> None:
+        raise NotImplementedError
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        is_caller = isinstance(op, ops.HloOp)
+        blocks = self.callers.get(op, ()) if isinstance(op, ops.HloOp) else [cast(Block, op.parent)]
+        passages = [self.passages[block] for block in blocks if block in self.passages]
+        if any(passage.inputs or passage.outputs for passage in passages):
+            if is_caller:
+                self.at_caller(cast(ops.HloOp, op), passages)
+            else:
+                self.at_computation(cast(Block, op.parent), passages[0])
+            rewriter.notify_op_modified(op)
+
+
+class _SendSizes(_Widening):
+    """while((x,)) => while((x, size)), and the same for what a computation returns"""
+
+    def at_caller(self, op: ops.HloOp, passages: Sequence[Passage]) -> None:
+        _pass_inputs(self.found, op, passages)
+
+    def at_computation(self, block: Block, passage: Passage) -> None:
+        _append_sizes(self.found, terminator(block), 0, list(passage.outputs))
+
+
+class _ReceiveSizes(_Widening):
+    """Gives results and parameters the shapes of what is now sent to them."""
+
+    def at_caller(self, op: ops.HloOp, passages: Sequence[Passage]) -> None:
+        if count := len(passages[-1].outputs):
+            _widen(self.found, op.result, count)
+
+    def at_computation(self, block: Block, passage: Passage) -> None:
+        if passage.inputs and takes_one_value(block):
+            _widen(self.found, block.args[0], len(passage.inputs))
         elif passage.inputs:
             set_parameter_attributes(block, list(map(attributes_of, block.args)))
-    for value, count in counts.items():
-        if count:
-            _widen(found, value, count)
-    for block, passage in passages.items():
-        if passage.inputs or passage.outputs:
-            update_signature(block)
+        update_signature(block)
 
 
 def _pass_inputs(found: SizeTable, op: ops.HloOp, passages: Sequence[Passage]) -> None:
@@ -111,7 +159,8 @@ def _append_sizes(
     op.operands[position] = wide
     if packed and not narrow.uses:
         assert isinstance(wide.owner, ops.TupleOp)
-        wide._name, wide.owner.attributes = narrow._name, dict(packed.attributes)
+        set_name_hint(wide, narrow.name_hint)
+        wide.owner.attributes = dict(packed.attributes)
         erase_all([packed])
     _annotate_like(wide, narrow, len(paths))
 
@@ -122,7 +171,7 @@ def _widen(found: SizeTable, value: SSAValue, count: int) -> None:
     readers = [use for use in value.uses if not isinstance(use.operation, ops.GetTupleElementOp)]
     old = {name: get_attribute(value, name) for name in ("layout", "sharding")}
     _annotate_like(value, value, count)
-    value._type = Shape.tuple_of([*_elements_before_sizes(narrow), *[Shape(S32)] * count]).type
+    set_type(value, Shape.tuple_of([*_elements_before_sizes(narrow), *[Shape(S32)] * count]).type)
     if sizes := found.table.get(value):
         found.table[value] = (*(sizes if narrow.is_tuple else [sizes]), *[()] * count)
     if readers:

@@ -65,7 +65,14 @@ print(*sorted(name for name in sys.modules if name.startswith(("hlo_dialect", "n
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == [
         f"hlo_dialect{name}"
-        for name in ("", ".passes", ".passes.built_in", ".tools", ".tools.universe")
+        for name in (
+            "",
+            ".passes",
+            ".passes.built_in",
+            ".tools",
+            ".tools.commands",
+            ".tools.commands.universe",
+        )
     ], done.stderr
 
 

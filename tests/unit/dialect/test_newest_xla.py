@@ -17,13 +17,13 @@ from xla_versions import needs_new_xla
 import hlo_dialect as hlo
 from hlo_dialect import ops
 from hlo_dialect.attributes import VerbatimAttr
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.interpreters.reference.custom_calls import registry as custom_calls
 from hlo_dialect.ops.base import HINTS_OF_EVERY_OP, OPS_BY_OPCODE
 from hlo_dialect.passes.built_in import BUILT_IN
 from hlo_dialect.spelling import HEADING_ATTRIBUTES
 from hlo_dialect.tools.xla.xla_engine import XlaExecutable
 from hlo_dialect.values.element_types import ARRAY_TYPES
+from hlo_dialect.xdsl_private import nested_ops
 
 LIT = FILECHECK
 # XLA's enum and its text differ in more than case and hyphens for these.

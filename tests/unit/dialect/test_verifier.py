@@ -6,8 +6,8 @@ from support import entry_module, reducer
 
 import hlo_dialect as hlo
 from hlo_dialect import ops
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.values.shapes import Shape
+from hlo_dialect.xdsl_private import nested_ops
 
 EVERY_OPCODE = FILECHECK / "hlo_dialect/Inputs/every_opcode.hlo"
 # Nothing but the text says what shape these have.

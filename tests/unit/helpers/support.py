@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import hlo_dialect as hlo
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.interpreters.arguments import leaves
 from hlo_dialect.interpreters.random_inputs import random_arguments
 from hlo_dialect.ops import HloOp
 from hlo_dialect.values.element_types import element_type_of_dtype
+from hlo_dialect.xdsl_private import nested_ops
 
 
 def native(module, *arguments):

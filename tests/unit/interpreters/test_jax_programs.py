@@ -13,7 +13,8 @@ import hlo_dialect as hlo
 
 def assert_agrees(run, function, *arguments, optimized=False, tolerance=1e-3):
     lowered = jax.jit(function, keep_unused=True).lower(*arguments)
-    compiled = lowered.compile()
+    # Left to itself, XLA keeps bf16 values in f32 between instructions.
+    compiled = lowered.compile({"xla_allow_excess_precision": False})
     module = hlo.parse(compiled.as_text() if optimized else lowered.as_text("hlo"))
     expected = tuple(map(np.asarray, jax.tree.leaves(compiled(*arguments))))
     result = run(module, *map(np.asarray, jax.tree.leaves(arguments)))
@@ -28,8 +29,7 @@ def assert_agrees(run, function, *arguments, optimized=False, tolerance=1e-3):
 )
 def test_programs(program, run, optimized):
     function, arguments = program(1)
-    tolerance = 0.1 if "bfloat16" in program.__name__ else 1e-3
-    assert_agrees(run, function, *arguments, optimized=optimized, tolerance=tolerance)
+    assert_agrees(run, function, *arguments, optimized=optimized)
 
 
 def rebuilt_from_svd(a):

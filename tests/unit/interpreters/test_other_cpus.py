@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -11,26 +12,31 @@ from support import assert_same, entry_module, native, reducer
 
 import hlo_dialect as hlo
 from hlo_dialect.interpreters.native.llvm.arithmetic import is_generated
-from hlo_dialect.interpreters.native.llvm.target import Target, host_target, object_code
+from hlo_dialect.interpreters.native.llvm.target import (
+    KNOWN_CPUS,
+    Target,
+    host_target,
+    named_target,
+    object_code,
+)
 from hlo_dialect.interpreters.native.runtime.engine import Executable, to_llvm
 from hlo_dialect.interpreters.random_inputs import random_arguments
 from hlo_dialect.tools.engines.compiler import prepared
 from hlo_dialect.values.element_types import ARRAY_TYPES
 
-V2 = frozenset({"sse4.2", "popcnt"})
-V3 = V2 | {"avx", "avx2", "bmi2", "f16c", "fma"}
-V4 = V3 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512vnni", "avx512bf16", "avx512vbmi2"}
-LINUX = "x86_64-unknown-linux-gnu"
 TARGETS = {
-    "x86-64-v2": Target(LINUX, "x86-64-v2", V2, 1),
-    "x86-64-v3": Target(LINUX, "x86-64-v3", V3, 2),
-    "sapphirerapids": Target(LINUX, "sapphirerapids", V4 | {"avx512fp16"}, 7),
-    "znver4": Target(LINUX, "znver4", V4 | {"sse4a"}, 3),
-    "aarch64": Target("aarch64-unknown-linux-gnu", "neoverse-n1", frozenset({"neon"}), 4),
+    cpu: replace(named_target(cpu), threads=threads)
+    for cpu, threads in {
+        "x86-64-v2": 1,
+        "x86-64-v3": 2,
+        "sapphirerapids": 7,
+        "znver4": 3,
+        "neoverse-n1": 4,
+    }.items()
 }
 OTHER_SYSTEMS = {
     "macos": Target("arm64-apple-darwin23.0.0", "apple-m1", frozenset({"neon"}), 8),
-    "windows": Target("x86_64-pc-windows-msvc", "x86-64-v3", V3, 2),
+    "windows": Target("x86_64-pc-windows-msvc", "x86-64-v3", KNOWN_CPUS["x86-64-v3"], 2),
 }
 LENGTHS = range(1, 34)
 LARGE = {"sizes": (*ODD_SIZES, 130, 257, 1000), "most_elements": 400_000, "steps": 8}

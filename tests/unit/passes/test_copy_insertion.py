@@ -7,7 +7,7 @@ from random_modules import random_module
 from support import after_passes, assert_same, entry_module, opcodes
 
 import hlo_dialect as hlo
-from hlo_dialect.computations import nested_ops
+from hlo_dialect.xdsl_private import nested_ops
 
 
 @settings(max_examples=40)

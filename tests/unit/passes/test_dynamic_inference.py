@@ -7,13 +7,14 @@ from support import after_passes, assert_same, entry_module, reducer
 import hlo_dialect as hlo
 from hlo_dialect import ops
 from hlo_dialect.bindings import bind_dynamic_size, bindings_of
-from hlo_dialect.computations import name_of, nested_ops
+from hlo_dialect.computations import name_of
 from hlo_dialect.passes.dynamic.sizes import (
     custom_calls,
     infer_dynamic_dimensions,
     register_custom_call_sizes,
 )
 from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 CALLED = (
     reducer("add")

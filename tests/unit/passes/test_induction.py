@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from support import entry_module
 
 import hlo_dialect as hlo
-from hlo_dialect.computations import enclosing_module, nested_ops
+from hlo_dialect.computations import enclosing_module
 from hlo_dialect.passes.analysis.induction import trip_count
 from hlo_dialect.passes.loops.while_to_for import can_transform_while_to_for
 from hlo_dialect.values.element_types import element_type
+from hlo_dialect.xdsl_private import nested_ops
 
 TESTS = {name: getattr(operator, name.lower()) for name in ("LT", "LE", "GT", "GE", "EQ", "NE")}
 BELOW = "compare(i, k0), direction=LT"

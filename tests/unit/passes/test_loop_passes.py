@@ -8,12 +8,12 @@ from random_loops import random_loop_module
 from support import after_passes, assert_same, entry_module, native, opcodes
 
 import hlo_dialect as hlo
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.interpreters.random_inputs import random_arguments
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.loops.loop_unroller import LoopUnroller
 from hlo_dialect.passes.loops.while_to_for import can_transform_while_to_for
 from hlo_dialect.structure import clone_module
+from hlo_dialect.xdsl_private import nested_ops
 
 SIMPLIFY, HOIST = "simplify-while-loops", "while-loop-invariant-code-motion"
 ANNOTATE, UNROLL = "while-loop-trip-count-annotator", "while_loop_unroller"

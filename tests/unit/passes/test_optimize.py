@@ -15,7 +15,6 @@ from random_patterns import THEMES, random_pattern
 from support import after_passes, assert_same, opcodes
 
 import hlo_dialect as hlo
-from hlo_dialect.computations import nested_ops
 from hlo_dialect.interpreters.random_inputs import fill_elided_constants
 from hlo_dialect.passes.editing.rewriting import Rewrite, Rule
 from hlo_dialect.passes.registry import parse_passes
@@ -24,6 +23,7 @@ from hlo_dialect.passes.simplify.algsimp.empty_arrays import RemoveEmptyArrays
 from hlo_dialect.structure import clone_module
 from hlo_dialect.tools.checking import pass_checking
 from hlo_dialect.tools.checking.comparison import identical
+from hlo_dialect.xdsl_private import nested_ops
 
 LIT = FILECHECK / "passes"
 seeds = st.integers(0, 2**32)

@@ -407,4 +407,4 @@ def test_a_registered_renderer_is_a_stage(tmp_path):
 def test_other_stages_import_nothing_of_graphs():
     program = f"import sys, {opt.__name__} as o; o.main([]); print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", program], input=LOOP.encode(), capture_output=True)
-    assert b"tools.stages" in done.stderr and b"tools.graph" not in done.stderr
+    assert b"tools.io.stages" in done.stderr and b"tools.graph" not in done.stderr

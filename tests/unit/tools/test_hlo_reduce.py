@@ -37,7 +37,7 @@ PASS = """
 import os, time
 from dataclasses import dataclass
 import hlo_dialect as hlo
-from hlo_dialect.computations import nested_ops
+from hlo_dialect.xdsl_private import nested_ops
 from xdsl.passes import ModulePass
 
 @hlo.register_pass
