@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -30,15 +31,31 @@ def pages_with(find):
     return pytest.mark.parametrize("page", [*filter(find, PAGES)], ids=lambda page: page.name)
 
 
-@pages_with(commands_on_the_examples)
-def test_commands_succeed(page, tmp_path):
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a command beside a copy of the examples, with standard error among its output."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return partial(subprocess.run, shell=True, cwd=tmp_path, env=environment, **streams)
+
+
+@pages_with(commands_on_the_examples)
+def test_commands_succeed(page, shell):
     for command in commands_on_the_examples(page):
-        done = subprocess.run(
-            command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{command}\n{done.stderr}"
+        done = shell(command)
+        assert done.returncode == 0, f"{command}\n{done.stdout}"
+
+
+@pages_with(lambda page: blocks(page, "console"))
+def test_commands_print_what_is_shown(page, shell):
+    """In a `console` block, `...` stands for any text."""
+    checker = doctest.OutputChecker()
+    for example in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+        command, _, shown = example.partition("\n")
+        printed = shell(command).stdout
+        flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        assert checker.check_output(shown, printed, flags), f"{command}\n{printed}"
 
 
 @pages_with(lambda page: blocks(page, "pycon"))
