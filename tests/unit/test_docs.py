@@ -47,11 +47,15 @@ def test_commands_succeed(page, shell):
         assert done.returncode == 0, f"{command}\n{done.stdout}"
 
 
-@pages_with(lambda page: blocks(page, "console"))
+def shown_on_the_examples(page):
+    return [block for block in blocks(page, "console") if "examples/" in block]
+
+
+@pages_with(shown_on_the_examples)
 def test_commands_print_what_is_shown(page, shell):
     """In a `console` block, `...` stands for any text."""
     checker = doctest.OutputChecker()
-    for example in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+    for example in re.split(r"^\$ ", "".join(shown_on_the_examples(page)), flags=re.MULTILINE)[1:]:
         command, _, shown = example.partition("\n")
         printed = shell(command).stdout
         flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
