@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xdsl.utils.exceptions import VerifyException
 
@@ -43,6 +43,10 @@ class HloError(ValueError):
         if self.place is None and offset is not None:
             self.place, self.excerpt = _describe_position(text, offset, filename, first_line)
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the op, which would take its whole module along."""
+        return type(self), (self.message,), vars(self) | {"op": None}
 
     def __str__(self) -> str:
         if self.place is None:

@@ -80,8 +80,8 @@ def _by_dimension_rule(op: ops.HloOp, point: Point) -> Reads:
         return tuple([linearize([indices[f] for f in d], [f.size for f in d]) for d in array])
 
     found = [Read(x, point_in(array)) for x, array in zip(op.args, rule.operands, strict=True)]
-    count = len(found) - rule.fillers
-    return Reads(found[:count], found[count:], loops, bounds)
+    data = [read for position, read in enumerate(found) if position not in rule.fillers]
+    return Reads(data, [found[position] for position in sorted(rule.fillers)], loops, bounds)
 
 
 @singledispatch

@@ -10,7 +10,6 @@ from xdsl.ir import Operation
 from hlo_dialect import ops
 from hlo_dialect.analysis.index_maps import has_index_map
 from hlo_dialect.analysis.reducers import has_neutral_init, is_elementwise
-from hlo_dialect.ops.base import dimension_rule_of
 from hlo_dialect.values.dimension_rules import (
     Factor,
     factors_in,
@@ -111,7 +110,7 @@ class ProductFactors(NamedTuple):
 
 
 def product_factors(op: ops.ProductOp) -> ProductFactors:
-    rule = op.dimension_rule() if op.unknown_attributes else dimension_rule_of(op)
+    rule = op.rule_of_roles(Factor) if isinstance(op, ops.DotLikeOp) else op.dimension_rule()
     lhs = {each for f in factors_in(rule.operands[0]) for each in (f, f.positions, f.taps)}
     rhs, result = list(factors_in(rule.operands[1])), list(factors_in(rule.results[0]))
     return ProductFactors(

@@ -29,6 +29,7 @@ def results_of_start(started: Shape) -> Shape:
 class DoneOp(HloOp):
     """Waits for the op that its operand began, and gives the results of that."""
 
+    CONTINUES_OPERAND = True
     TAKES_ARRAYS = False
 
     operand = operand_def()
@@ -61,6 +62,7 @@ class AsyncUpdateOp(HloOp):
     """A step between the start of a call and its end."""
 
     name = "hlo.async_update"
+    CONTINUES_OPERAND = True
     HINTS = _ASYNC_HINTS
     TAKES_ARRAYS = False
 

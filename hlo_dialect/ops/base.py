@@ -123,7 +123,7 @@ class HloEffects(MemoryEffect):
     @classmethod
     def get_effects(cls, op: Operation) -> Set[EffectInstance]:
         assert isinstance(op, HloOp)
-        pinned = has_control_edges(op.result) or has_side_effects(op)
+        pinned = has_control_edges(op.result) or must_run(op)
         return {EffectInstance(MemoryEffectKind.WRITE)} if pinned else set()
 
 
@@ -144,6 +144,8 @@ class HloOp(IRDLOperation, metaclass=PlainInstanceChecks):
     # Whether all operands are arrays, and whether floats of different widths may mix.
     TAKES_ARRAYS: ClassVar[bool] = True
     MIXES_PRECISION: ClassVar[bool] = True
+    # Whether it carries on, or waits for, the async op that its first operand comes from.
+    CONTINUES_OPERAND: ClassVar[bool] = False
     # XLA's further attributes of the op, which leave its result alone. They are kept as spelled.
     HINTS: ClassVar[tuple[str, ...]] = ()
 
@@ -480,6 +482,15 @@ def has_side_effects(op: HloOp) -> bool:
                 seen.add(name)
                 pending += nested_ops(find_function(enclosing_module(op), name))
     return False
+
+
+def must_run(op: HloOp) -> bool:
+    """Whether the op has a side effect, or carries on an async op that has one."""
+    while op.CONTINUES_OPERAND:
+        if (earlier := defining_op(op.args[0])) is None:
+            return True
+        op = earlier
+    return has_side_effects(op)
 
 
 def op_type_named(name: str) -> type[HloOp]:

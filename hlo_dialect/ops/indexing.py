@@ -344,5 +344,6 @@ class ScatterOp(RegionOp):
             [*[target] * count, indices, *[update] * count],
             [target] * count,
             combiner="to_apply",
+            fillers=range(count),
             may_be_shorter=product(range(count + 1, len(shapes)), self.update_window_dims),
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import ClassVar
 
@@ -29,9 +31,9 @@ from hlo_dialect.values.dimension_rules import (
     DimensionRule,
     Factor,
     Role,
+    all_opaque,
     opaque,
     parallel,
-    windowed,
 )
 from hlo_dialect.values.dot_algorithms import ALGORITHMS, Roundings
 from hlo_dialect.values.dot_storage import Storage, read_storage
@@ -104,14 +106,17 @@ class DotLikeOp(ProductOp):
 
     def dimension_rule(self) -> DimensionRule:
         # How scales, group sizes and the like bear on each dimension is not spelled out.
-        is_plain = isinstance(self, DotOp)
-        kept, summed = (Role.PARALLEL, Role.REDUCED) if is_plain else (Role.OPAQUE, Role.OPAQUE)
+        return self.rule_of_roles(partial(opaque, static_as="a dimension of such a dot"))
+
+    def rule_of_roles(
+        self, kept: Callable[[int], Factor], summed: Callable[[int], Factor] | None = None
+    ) -> DimensionRule:
         shapes = self.operand_shapes
-        lhs, rhs, *others = ([Factor(size, kept) for size in shape.dims] for shape in shapes)
+        lhs, rhs, *others = (list(map(kept, shape.dims)) for shape in shapes)
         for left, right in zip(self.lhs_batch_dims, self.rhs_batch_dims, strict=True):
             rhs[right] = lhs[left]
         for left, right in zip(self.lhs_contracting_dims, self.rhs_contracting_dims, strict=True):
-            rhs[right] = lhs[left] = Factor(shapes[0].dims[left], summed)
+            rhs[right] = lhs[left] = (summed or kept)(shapes[0].dims[left])
         result = [lhs[d] for d in self.lhs_batch_dims + self.lhs_free_dims]
         result += [rhs[d] for d in self.rhs_free_dims]
         groups = map(opaque, self.shape.dims[: self.shape.rank - len(result)])
@@ -130,6 +135,9 @@ class DotOp(DotLikeOp):
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         lhs, rhs = operands
         return Shape(_product_element(lhs, rhs, declared), self.product_dims(lhs, rhs))
+
+    def dimension_rule(self) -> DimensionRule:
+        return self.rule_of_roles(Factor, partial(Factor, role=Role.REDUCED))
 
 
 @hlo_op
@@ -151,6 +159,12 @@ class DotGeneralOp(DotLikeOp):
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         lhs, rhs = (self.storage(side).dense_shape(operands[side], operands) for side in (0, 1))
         return Shape(_product_element(lhs, rhs, declared), self.product_dims(lhs, rhs))
+
+    def dimension_rule(self) -> DimensionRule:
+        # A sparse dimension is shorter than those that it meets.
+        if self.sparsity_config:
+            return all_opaque(self.operand_shapes, self.shape)
+        return super().dimension_rule()
 
 
 @hlo_op
@@ -283,9 +297,9 @@ class ConvolutionOp(ProductOp):
         rhs = {"i": (inputs,), "o": outputs}
         result = {"b": (batch,), "f": outputs}
         for d, window in zip(map(str, count()), self.window, strict=False):
-            positions = Factor(output[d])
+            positions = Factor(output[d], Role.SLIDING)
             taps = Factor(window.size, Role.REDUCED, static_as="the extent of the kernel")
-            lhs[d] = (windowed(image[d], window, positions, taps),)
+            lhs[d] = (Factor(image[d], Role.WINDOWED, window, positions, taps),)
             rhs[d], result[d] = (taps,), (positions,)
         *operands, ordered = (
             [factors[letter] for letter in letters]

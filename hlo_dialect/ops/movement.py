@@ -24,7 +24,7 @@ from hlo_dialect.values.dimension_rules import (
     parallel,
     parallel_but,
     reshape_rule,
-    windowed,
+    under_windows,
 )
 from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.geometry import WindowDim
@@ -256,12 +256,13 @@ class SliceOp(ViewOp):
         return operand.with_dims(dims)
 
     def dimension_rule(self) -> DimensionRule:
-        dims, result = self.operand_shapes[0].dims, parallel(self.shape.dims)
+        dims = self.operand_shapes[0].dims
         windows = (
             WindowDim(stride=taken.stride, low=-taken.start, high=taken.limit - size)
             for taken, size in zip(self.slice, dims, strict=True)
         )
-        return DimensionRule([map(windowed, dims, windows, result)], [result])
+        operand, result = under_windows(dims, windows, self.shape.dims)
+        return DimensionRule([operand], [result])
 
 
 @hlo_op
@@ -325,12 +326,13 @@ class PadOp(PureOp):
         return Shape(widest_element(operands), dims)
 
     def dimension_rule(self) -> DimensionRule:
-        dims, result = self.operand_shapes[0].dims, parallel(self.shape.dims)
+        dims = self.operand_shapes[0].dims
         windows = (
             WindowDim(low=low, high=high, base_dilation=interior + 1)
             for low, high, interior in self.padding
         )
-        return DimensionRule([map(windowed, dims, windows, result), ()], [result], fillers=1)
+        operand, result = under_windows(dims, windows, self.shape.dims)
+        return DimensionRule([operand, ()], [result], fillers=[1])
 
 
 @hlo_op

@@ -29,7 +29,7 @@ from hlo_dialect.values.dimension_rules import (
     opaque,
     parallel,
     parallel_but,
-    windowed,
+    under_windows,
 )
 from hlo_dialect.values.element_types import PRED, S32
 from hlo_dialect.values.geometry import WindowDim
@@ -56,7 +56,8 @@ class ReducingOp(RegionOp):
     def rule_with(self, each_input: list[Factor], each_result: list[Factor]) -> DimensionRule:
         count = len(self.inputs)
         operands = [each_input] * count + [[]] * count
-        return DimensionRule(operands, [each_result] * count, combiner="to_apply", fillers=count)
+        inits = range(count, 2 * count)
+        return DimensionRule(operands, [each_result] * count, combiner="to_apply", fillers=inits)
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         count = len(operands) // 2
@@ -120,10 +121,10 @@ class ReduceWindowOp(ReducingOp):
         return None
 
     def dimension_rule(self) -> DimensionRule:
-        dims, result = self.operand_shapes[0].dims, parallel(self.shape.leaves()[0].dims)
+        dims, counts = self.operand_shapes[0].dims, self.shape.leaves()[0].dims
         # Only a convolution heeds a reversal.
         windows = (dim._replace(reversed=False) for dim in self.window)
-        return self.rule_with(list(map(windowed, dims, windows, result)), result)
+        return self.rule_with(*under_windows(dims, windows, counts))
 
 
 @hlo_op
@@ -154,10 +155,9 @@ class SelectAndScatterOp(RegionOp):
         )
 
     def dimension_rule(self) -> DimensionRule:
-        sliding = [d for d, dim in enumerate(self.window) if dim != WindowDim()]
-        source = parallel_but(self.operand_shapes[1].dims, sliding, Role.OPAQUE)
-        operand = list(map(windowed, self.shape.dims, self.window, source))
-        return DimensionRule([operand, source, ()], [operand], combiner="select", fillers=1)
+        counts = self.operand_shapes[1].dims
+        operand, source = under_windows(self.shape.dims, self.window, counts, is_opaque=True)
+        return DimensionRule([operand, source, ()], [operand], fillers=[2])
 
 
 @hlo_op

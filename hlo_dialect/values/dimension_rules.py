@@ -31,6 +31,8 @@ class Role(Enum):
     REDUCED = auto()
     # The index follows from two others: where a window is, and a place inside that.
     WINDOWED = auto()
+    # Where a window is. The result has it, and each index reads other elements of the operand.
+    SLIDING = auto()
     # Anything else. Nothing may be assumed, so it is always safe to say this.
     OPAQUE = auto()
 
@@ -62,14 +64,15 @@ class DimensionRule:
         results: _Given,
         *,
         combiner: str | None = None,
-        fillers: int = 0,
+        fillers: Iterable[int] = (),
         may_be_shorter: Iterable[tuple[int, int]] = (),
     ) -> None:
         self.operands, self.results = _arrays(operands), _arrays(results)
         # How reduced factors are combined: "add", or the name of one of the op's regions.
         self.combiner = combiner
-        # How many of the last operands are initial values or padding values.
-        self.fillers = fillers
+        # The operands that the result begins as, before anything is combined into it: initial
+        # values, a padding value, what a scatter updates. They count once, however the work is cut.
+        self.fillers = frozenset(fillers)
         # The (operand, dimension) of updates. If dynamic, they need not fill what they update.
         self.may_be_shorter = frozenset(may_be_shorter)
 
@@ -93,8 +96,8 @@ class DimensionRule:
         return any(factor.role is Role.OPAQUE for factor in self.factors)
 
     def __repr__(self) -> str:
-        """In einsum's manner. A reduced factor has a `+`, a windowed one `~`, an opaque one `?`."""
-        marks = {Role.PARALLEL: "", Role.REDUCED: "+", Role.WINDOWED: "~", Role.OPAQUE: "?"}
+        """A reduced factor is marked `+`, a windowed one `~`, a sliding `>`, an opaque `?`."""
+        marks = dict(zip(Role, ("", "+", "~", ">", "?"), strict=True))
         letters = (letter * n for n in range(1, 99) for letter in string.ascii_lowercase)
         names = {factor: next(letters) + marks[factor.role] for factor in self.factors}
 
@@ -133,13 +136,25 @@ def parallel_but(dims: Sequence[int], others: Iterable[int], role: Role) -> list
     return [Factor(size, role if d in chosen else Role.PARALLEL) for d, size in enumerate(dims)]
 
 
-def windowed(size: int, window: WindowDim, positions: Factor, taps: Factor | None = None) -> Factor:
-    """For a window that leaves the dimension as it is, simply `positions`."""
-    if taps is None and window.size != 1:
-        taps = Factor(window.size, Role.REDUCED)
-    if taps is None and window == WindowDim():
-        return positions
-    return Factor(size, Role.WINDOWED, window, positions, taps)
+def under_windows(
+    dims: Iterable[int],
+    windows: Iterable[WindowDim],
+    counts: Iterable[int],
+    *,
+    is_opaque: bool = False,
+) -> tuple[list[Factor], list[Factor]]:
+    """The factors of an array of `dims`, and those of the `counts` positions of its windows."""
+    inner, outer = (Role.OPAQUE, Role.OPAQUE) if is_opaque else (Role.REDUCED, Role.SLIDING)
+    array, positions = [], []
+    for size, window, count in zip(dims, windows, counts, strict=True):
+        if window == WindowDim():
+            positions.append(Factor(size))
+            array.append(positions[-1])
+        else:
+            taps = Factor(window.size, inner) if window.size != 1 else None
+            positions.append(Factor(count, outer))
+            array.append(Factor(size, Role.WINDOWED, window, positions[-1], taps))
+    return array, positions
 
 
 def all_opaque(operands: Sequence[Shape], result: Shape) -> DimensionRule:

@@ -28,8 +28,8 @@ from hlo_dialect.computations import (
 )
 from hlo_dialect.errors import require
 from hlo_dialect.matchers import Matcher, OpMatcher, Producer, instruction
-from hlo_dialect.ops.asynchronous import WRAPPER_MARK, DoneOp
-from hlo_dialect.ops.base import defining_op, has_side_effects
+from hlo_dialect.ops.asynchronous import WRAPPER_MARK
+from hlo_dialect.ops.base import defining_op, must_run
 from hlo_dialect.passes.analysis.static_ops import is_surely_static
 from hlo_dialect.values.layouts import Layout
 from hlo_dialect.values.shapes import shape_of
@@ -162,15 +162,6 @@ def is_sealed(op: Operation) -> bool:
 def is_dead(op: ops.HloOp) -> bool:
     """Whether nothing reads the op, waits for it, or could tell that it ran."""
     return op.result.first_use is None and "control_id" not in op.attributes and not must_run(op)
-
-
-def must_run(op: ops.HloOp) -> bool:
-    """Whether the op has a side effect, or ends an async op that has one."""
-    while isinstance(op, DoneOp | ops.AsyncUpdateOp):
-        if (earlier := defining_op(op.operand)) is None:
-            return True
-        op = earlier
-    return has_side_effects(op)
 
 
 def erase_if_dead(candidates: Iterable[ops.HloOp | None], rewriter: PatternRewriter) -> None:

@@ -10,10 +10,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from hlo_dialect import ops
 from hlo_dialect.analysis.constants import splat_of
 from hlo_dialect.computations import has_control_edges, root
-from hlo_dialect.ops.base import PureOp, defining_op
+from hlo_dialect.ops.base import PureOp, defining_op, must_run
 from hlo_dialect.ops.values import is_element_read, is_elided
 from hlo_dialect.passes.analysis.tracing import Place, Tracer
-from hlo_dialect.passes.editing.rewriting import must_run
 from hlo_dialect.passes.editing.tuples import packing
 from hlo_dialect.structure import op_key
 from hlo_dialect.xdsl_private import ops_in

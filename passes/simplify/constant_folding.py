@@ -35,6 +35,7 @@ from hlo_dialect.passes.analysis.tracing import Callers
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.editing.rewriting import Rewrite, Rule, is_sealed
+from hlo_dialect.values.dimension_rules import total_size
 from hlo_dialect.values.literals import Literal
 from hlo_dialect.xdsl_private import Note, ops_in
 
@@ -100,7 +101,7 @@ def _may_run(op: ops.HloOp) -> bool:
 
 def _passes_over_elements(op: ops.HloOp) -> int:
     if isinstance(op, ops.DotOp):
-        depth = math.prod(op.operand_shapes[0].dims[d] for d in op.lhs_contracting_dims)
+        depth = total_size(op.dimension_rule().reduced)
         return 1 + depth // 16
     if isinstance(op, ops.ConvolutionOp):
         return op.operand_shapes[1].size

@@ -23,16 +23,10 @@ from hlo_dialect.computations import (
     set_attribute,
     set_root,
 )
-from hlo_dialect.ops.base import defining_op, instructions
+from hlo_dialect.ops.base import defining_op, instructions, must_run
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
-from hlo_dialect.passes.editing.rewriting import (
-    ComputationPattern,
-    Rewrite,
-    erase_if_dead,
-    must_run,
-    rule,
-)
+from hlo_dialect.passes.editing.rewriting import ComputationPattern, Rewrite, erase_if_dead, rule
 from hlo_dialect.passes.editing.tuples import element_reads, narrow, read_elements, return_only
 from hlo_dialect.values.shapes import shape_of
 

@@ -15,7 +15,7 @@ from hlo_dialect.analysis.source_locations import source_stack
 from hlo_dialect.computations import get_attribute, name_of
 from hlo_dialect.errors import printable
 from hlo_dialect.interpreters.arguments import describe_parameter, describe_value
-from hlo_dialect.ops.base import defining_op, dimension_rule_of
+from hlo_dialect.ops.base import defining_op
 from hlo_dialect.ops.checks import describe
 from hlo_dialect.tools.checking.nan_trace import Element, Origin, Position, first_nan, trace_nan
 from hlo_dialect.tools.reports.summaries import summary
@@ -77,7 +77,7 @@ def _operand_lines(op: ops.HloOp, origin: Origin) -> Iterator[str]:
 
 def _part_read(op: ops.HloOp, position: int, rank: int, index: Position) -> _Part:
     """What the element at `index` is computed from, or else the whole operand."""
-    rule = dimension_rule_of(op)
+    rule = op.dimension_rule()
     if not op.TAKES_ARRAYS or len(rule.results[0]) != len(index):
         return [None] * rank
     known = {

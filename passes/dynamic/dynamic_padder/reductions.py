@@ -21,7 +21,6 @@ from hlo_dialect.passes.dynamic.dynamic_padder.masking import Masking, dims_to_m
 from hlo_dialect.passes.dynamic.sizes.sizes import Sizes
 from hlo_dialect.structure import clone_region
 from hlo_dialect.values.element_types import PRED, S32, Array, ElementType
-from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import Shape, shape_of
 
 
@@ -49,7 +48,7 @@ def select_and_scatter(
 ) -> SSAValue:
     shape, window = op.operand_shapes[0], op.window
     counts = tuple(map(b.least, zip(source, map(b.windows, x, window), strict=True)))
-    sliding = [d for d, dim in enumerate(window) if dim != WindowDim()]
+    sliding = [d for d, (each,) in enumerate(op.dimension_rule().operands[0]) if each.window]
     is_counted = b.live(shape_of(op.source).dims, counts, sliding)
     is_live = b.live(shape.dims, x, dims_to_mask(op))
     identity = identity_for(op.scatter.block, op.source)

@@ -219,9 +219,10 @@ def top_k(op: ops.HloOp, b: RuleBuilder, x: Sizes) -> Sizes:
 
 @follows(ops.GatherOp)
 def gather(op: ops.GatherOp, b: RuleBuilder, x: Sizes, indices: Sizes) -> Sizes:
-    batch = (indices[d] for d in op.space.indices_batch_dims(len(indices)))
+    rule = dimension_rule_of(op)
+    of_batch = dict(zip(rule.operands[1], indices, strict=True))
     window = (_first(b, x[d], op.slice_sizes[d]) for d in op.space.operand_window_dims(len(x)))
-    return tuple(next(window if d in op.offset_dims else batch) for d in range(op.shape.rank))
+    return tuple(of_batch.get(factors) or next(window) for factors in rule.results[0])
 
 
 def rule_for(op: ops.HloOp) -> Callable[..., Sizes]:

@@ -7,7 +7,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.constants import constant_of
-from hlo_dialect.ops.base import PureOp, instructions
+from hlo_dialect.ops.base import PureOp, instructions, must_run
 from hlo_dialect.passes.analysis.known_values import build_constant
 from hlo_dialect.passes.editing.rewriting import (
     ComputationPattern,
@@ -15,7 +15,6 @@ from hlo_dialect.passes.editing.rewriting import (
     Rule,
     is_sealed,
     loses_sharding,
-    must_run,
     rule,
 )
 from hlo_dialect.passes.editing.tuples import packed_like

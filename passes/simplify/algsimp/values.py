@@ -10,15 +10,9 @@ from hlo_dialect import ops
 from hlo_dialect.analysis.constants import constant_of
 from hlo_dialect.analysis.dynamic_dims import PAD_TO_STATIC, SLICE_TO_DYNAMIC
 from hlo_dialect.computations import has_control_edges
-from hlo_dialect.ops.base import understood_op
+from hlo_dialect.ops.base import must_run, understood_op
 from hlo_dialect.passes.analysis.known_values import build_constant
-from hlo_dialect.passes.editing.rewriting import (
-    Rewrite,
-    erase_if_dead,
-    loses_sharding,
-    must_run,
-    rule,
-)
+from hlo_dialect.passes.editing.rewriting import Rewrite, erase_if_dead, loses_sharding, rule
 from hlo_dialect.passes.editing.tuples import narrow, packing, read_elements
 from hlo_dialect.passes.simplify.algsimp.common import dims_of, is_integer, x
 

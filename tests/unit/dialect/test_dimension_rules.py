@@ -1,12 +1,14 @@
 """Every op has each of its rules or is listed here as going without, and the rules are true."""
 
+import re
+
 import numpy as np
 import pytest
 from folders import FILECHECK
 from hypothesis import given
 from hypothesis import strategies as st
 from random_modules import random_module
-from support import assert_same, reducer
+from support import assert_same, entry_module, reducer
 
 import hlo_dialect as hlo
 from hlo_dialect import ops
@@ -17,7 +19,7 @@ from hlo_dialect.interpreters.random_inputs import random_value
 from hlo_dialect.interpreters.reference.semantics import IMPLEMENTATIONS
 from hlo_dialect.ops.base import OPS_BY_OPCODE, dimension_rule_of, has_dimension_rule, instructions
 from hlo_dialect.passes.analysis.known_values import run_op
-from hlo_dialect.values.dimension_rules import Role
+from hlo_dialect.values.dimension_rules import Role, total_size
 from hlo_dialect.xdsl_private import nested_ops
 
 WITHOUT_A_DIMENSION_RULE = {
@@ -61,11 +63,12 @@ def test_every_op_has_generated_code_or_is_listed(examples):
     assert not any(has_index_map(op) for op in examples if isinstance(op, ops.FftOp | ops.SortOp))
 
 
-def test_a_rule_has_factors_for_each_dimension(examples):
+def test_a_rule_has_factors_that_make_up_each_dimension(examples):
     for op in examples:
         rule, operands = dimension_rule_of(op), hlo.Shape.tuple_of(op.operand_shapes)
         for arrays, shape in (rule.operands, operands), (rule.results, op.shape):
-            assert list(map(len, arrays)) == [leaf.rank for leaf in shape.leaves()], op.opcode
+            sizes = [tuple(map(total_size, array)) for array in arrays]
+            assert sizes == [leaf.dims for leaf in shape.leaves()], op.opcode
 
 
 RULES = {
@@ -74,9 +77,9 @@ RULES = {
     ),
     "f32[2,12] reshape(f32[8,3] a)": "(ab,c) -> (a,bc)",
     "f32[4,1,6] reshape(f32[6,4] a)": "(ab?,c?) -> (ad?,1,e?)",
-    "slice(f32[4,4] a), slice={[0:4], [1:3]}": "(a,b~) -> (a,c)",
+    "slice(f32[4,4] a), slice={[0:4], [1:3]}": "(a,b~) -> (a,c>)",
     "convolution(f32[1,5,4] a, f32[3,2,6] b), window={size=3}, dim_labels=b0f_0io->b0f, "
-    "feature_group_count=2": "(a,b~,ef+),(c+,f+,eg) -> (a,d,eg)",
+    "feature_group_count=2": "(a,b~,ef+),(c+,f+,eg) -> (a,d>,eg)",
     "gather(f32[9,4] a, s32[3] i), offset_dims={1}, collapsed_slice_dims={0}, "
     "start_index_map={0}, index_vector_dim=1, slice_sizes={1,4}": "(a?,b),(c) -> (c,b)",
     "fft(c64[2,8] a), fft_type=FFT, fft_length={8}": "(a,b?) -> (a,c?)",
@@ -92,7 +95,6 @@ def test_examples_of_rules(text, expected):
 def assert_parallel_factors_commute_with_reversal(op, generator):
     """If the op treats each index of a factor alike, their order cannot matter."""
     rule = dimension_rule_of(op)
-    moving = {factor.positions for factor in rule.windowed}
     operands = [random_value(shape, generator) for shape in op.operand_shapes]
 
     def reversed_along(factor, x, array):
@@ -100,7 +102,7 @@ def assert_parallel_factors_commute_with_reversal(op, generator):
         axes = [axis for axis, each in enumerate(listed) if each is factor]
         return np.flip(x.reshape([each.size for each in listed]), axes).reshape(x.shape)
 
-    for factor in set(rule.factors) - moving:
+    for factor in rule.factors:
         if factor.role is Role.PARALLEL:
             changed = map(reversed_along, [factor] * len(operands), operands, rule.operands)
             results = leaves(run_op(op, list(changed)))
@@ -126,3 +128,31 @@ def test_that_check_catches_a_wrong_rule(monkeypatch):
     with pytest.raises(AssertionError):
         sort = hlo.root(hlo.entry(module)).owner
         assert_parallel_factors_commute_with_reversal(sort, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dot(s32[2,6] a, s32[6,3] b), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+        "convolution(s32[1,5,6] a, s32[2,6,3] b), window={size=2}, dim_labels=b0f_0io->b0f",
+        "reduce(s32[2,6] a, s32[] b), dimensions={1}, to_apply=add",
+        "scatter(s32[9] a, s32[6] i, s32[6] u), update_window_dims={}, inserted_window_dims={0}, "
+        "scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=add",
+    ],
+)
+def test_the_halves_of_a_reduced_factor_add_up_if_fillers_count_once(text):
+    operands = re.findall(r"(s32\S*\]) (\w)\b", text)
+    lines = [f"{name} = {shape} parameter({n})" for n, (shape, name) in enumerate(operands)]
+    op = hlo.root(
+        hlo.entry(entry_module("\n".join([*lines, f"r = {text}"]), reducer("add", "s32")))
+    ).owner
+    rule, generator = dimension_rule_of(op), np.random.default_rng(0)
+    operands = [random_value(shape, generator) for shape in op.operand_shapes]
+    (factor,) = (each for each in rule.reduced if each.size == 6)
+
+    def half(number):
+        for position, (x, array) in enumerate(zip(operands, rule.operands, strict=True)):
+            part = x[tuple(np.s_[number::2] if factor in d else np.s_[:] for d in array)]
+            yield np.asarray(part * (number == 0 or position not in rule.fillers))
+
+    assert_same(run_op(op, list(half(0))) + run_op(op, list(half(1))), run_op(op, operands))

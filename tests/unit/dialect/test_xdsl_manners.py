@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import hlo_dialect as hlo
 from hlo_dialect.passes import base
 from hlo_dialect.passes.built_in import BUILT_IN
 from hlo_dialect.passes.editing import pattern_driver
-from hlo_dialect.passes.simplify import algsimp
+from hlo_dialect.passes.simplify import algsimp, optimize
 
 
 def under_the_stock_walker(module, patterns, *, repeat=True, backwards=False):
@@ -57,6 +58,7 @@ def test_each_pass_gives_the_same_under_the_stock_walker(name, monkeypatch):
     for each in list(sys.modules.values()):
         if vars(each).get("apply_patterns") is ours:
             monkeypatch.setattr(each, "apply_patterns", under_the_stock_walker)
+    monkeypatch.setattr(optimize, "sweeper", lambda *both: partial(under_the_stock_walker, *both))
     assert texts
     assert list(map(rewritten, texts)) == expected
 
@@ -122,3 +124,19 @@ def test_only_one_file_keeps_things_on_xdsls_objects():
     """Ruff watches the private names."""
     sources = (path for top in SOURCE_FOLDERS for path in top.rglob("*.py"))
     assert {path.name for path in sources if "__dict__" in path.read_text()} == {"xdsl_private.py"}
+
+
+def test_an_error_can_cross_to_another_process():
+    chain = "".join(f"x{n + 1} = negate(x{n})\n" for n in range(3000))
+    with pytest.raises(hlo.HloError) as raised:
+        hlo.parse(f"x0 = f32[2] parameter(0)\n{chain}y = f32[3] negate(x3000)")
+    assert str(in_another_process(raised.value)) == str(raised.value)
+
+
+def test_xdsl_keeps_the_end_of_an_async_op_that_has_an_effect():
+    module = entry_module(
+        """ROOT x = f32[2] parameter(0)
+        start = (f32[2], f32[2]) all-gather-start(x), dimensions={0}, channel_id=1
+        done = f32[2] all-gather-done(start)"""
+    )
+    assert not PatternRewriteWalker(GreedyRewritePatternApplier([])).rewrite_module(module)

@@ -164,12 +164,12 @@ def test_from_jax_through_optimize_and_stablehlo_to_xla(program):
     module = from_jax(function, *arguments)
     hlo.run_passes(module, "optimize")
     device = jax.devices()[0]
-    options = jax.extend.backend.get_compile_options(1, 1)
+    rounding = {"xla_allow_excess_precision": False}
+    options = jax.extend.backend.get_compile_options(1, 1, env_options_overrides=rounding)
     executable = device.client.compile_and_load(to_stablehlo(module), [device], options)
     results = executable.execute(jax.device_put(jax.tree.leaves(arguments)))
-    expected = jax.tree.leaves(jax.jit(function)(*arguments))
-    tolerance = 0.1 if "bfloat16" in program.__name__ else 1e-3
-    assert_same(tuple(map(np.asarray, results)), tuple(expected), tolerance)
+    expected = jax.jit(function, compiler_options=rounding)(*arguments)
+    assert_same(tuple(map(np.asarray, results)), tuple(jax.tree.leaves(expected)), 1e-3)
 
 
 def test_without_jax_each_feature_names_the_command(monkeypatch, forms, tmp_path, capsys):
