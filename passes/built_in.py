@@ -6,6 +6,7 @@ BUILT_IN = {
     "bind-dynamic-size": "dynamic.dynamic_binding.BindDynamicSize",
     "bitcast-expander": "lowering.bitcast_expander.BitcastExpander",
     "call-inliner": "simplify.call_inliner.CallInliner",
+    "complex-expander": "lowering.complex_expander.ComplexExpander",
     "constant_folding": "simplify.constant_folding.ConstantFolding",
     "copy-insertion": "memory.copy_insertion.CopyInsertion",
     "cse": "simplify.cse.CommonSubexpressionElimination",
