@@ -7,7 +7,9 @@ Older dumps give each instruction a `source_file` and a `source_line`. Newer one
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,6 +22,14 @@ from hlo_dialect.values.syntax import STRING, unquote
 
 _HEADING_OR_ROW = re.compile(rf"([A-Za-z]+)|(\d{{1,18}})\s*(?:({STRING})|\{{([^{{}}]*+)\}})")
 _FIELD = re.compile(r"(\w+)\s*=\s*(\d{1,18})")
+# Packages, the standard library, and the scripts that pip writes to start a package's command.
+_INSTALLED = re.compile(
+    r"(?:^|/)(?:site|dist)-packages/|/lib(?:64)?/python\d[\d.]*t?/|/Python\d+/Lib/|^<frozen "
+    r"|/bin/[^/.]+$"
+)
+_FRAMEWORK = re.compile(
+    r"-packages/(?:jax|jaxlib|flax|optax|equinox|haiku|chex|keras|tensorflow|torch|torch_xla)/"
+)
 
 
 class SourceLocation(NamedTuple):
@@ -32,6 +42,19 @@ class SourceLocation(NamedTuple):
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
 
+    @property
+    def remoteness(self) -> int:
+        """0 for the user's own file, 1 for an installed one, 2 for a framework or Python's."""
+        return _remoteness(self.file)
+
+
+@lru_cache(maxsize=1 << 12)
+def _remoteness(file: str) -> int:
+    path = file.replace("\\", "/")
+    if not _INSTALLED.search(path):
+        return 0
+    return 1 if "-packages/" in path and not _FRAMEWORK.search(path) else 2
+
 
 class _Frame(NamedTuple):
     location: SourceLocation
@@ -39,13 +62,17 @@ class _Frame(NamedTuple):
 
 
 def source_location(value: SSAValue) -> SourceLocation | None:
-    """Where the instruction came from, if the module says."""
-    stack = source_stack(value, limit=1)
-    return stack[0] if stack else None
+    """The user's line that the instruction came from, if the module says."""
+    return users_frame(source_stack(value))
+
+
+def users_frame(stack: Sequence[SourceLocation]) -> SourceLocation | None:
+    """The innermost outside installed libraries. Failing that, the innermost outside frameworks."""
+    return min(stack, key=attrgetter("remoteness"), default=None)
 
 
 def source_stack(value: SSAValue, limit: int | None = None) -> list[SourceLocation]:
-    """The instruction's line, then those of its callers. Ids that point nowhere end the list."""
+    """The innermost line, then those of its callers. Ids that point nowhere end the list."""
     if not (metadata := get_attribute(value, "metadata")):
         return []
     stack: dict[int, SourceLocation] = {}

@@ -39,10 +39,8 @@ def details(instruction: Instruction, *, is_open: bool = False) -> list[str]:
 
 
 def origin(instruction: Instruction) -> str:
-    """The source line, without its folders."""
-    if not instruction.stack:
-        return ""
-    return clipped(str(instruction.stack[0]).replace("\\", "/").rpartition("/")[2], WIDTH)
+    """The user's source line, without its folders."""
+    return clipped(instruction.source.replace("\\", "/").rpartition("/")[2], WIDTH)
 
 
 def _constant(constant: Instruction) -> str:

@@ -181,4 +181,4 @@ def _tooltip(instruction: Instruction) -> str:
     text = instruction.text
     if _is_nameless(instruction):
         text = text.removeprefix(f"ROOT %{instruction.name} = ")
-    return "\n".join(filter(None, [text, instruction.op_name, *map(str, instruction.stack[:1])]))
+    return "\n".join(filter(None, [text, instruction.op_name, instruction.source]))

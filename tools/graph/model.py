@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
-from hlo_dialect.analysis.source_locations import SourceLocation
+from hlo_dialect.analysis.source_locations import SourceLocation, users_frame
 from hlo_dialect.errors import HloError, HloWarning, clipped, suggestion
 from hlo_dialect.tools.graph.colors import Family
 
@@ -49,6 +49,10 @@ class Instruction:
     fused: Computation | None = None
     # For a parameter of a fusion, the operand that is passed.
     feeder: Instruction | None = None
+
+    @property
+    def source(self) -> str:
+        return str(users_frame(self.stack) or "")
 
 
 @dataclass(eq=False, repr=False)

@@ -70,3 +70,32 @@ def test_metadata_without_a_frame(fields, expected):
 def test_a_frame_without_tables_gives_nothing():
     module = module_with("metadata={stack_frame_id=1}", tables="")
     assert source_location(find_instruction(module, "y")) is None
+
+
+PACKAGES = "/venv/lib/python3.13/site-packages"
+FLAX = f"{PACKAGES}/flax/linen/linear.py"
+
+
+@pytest.mark.parametrize(
+    ("innermost_first", "expected"),
+    [
+        ([FLAX, "model.py", "train.py"], 1),
+        ([FLAX, "/usr/lib/python3/dist-packages/mine/a.py", "train.py"], 2),
+        ([r"C:\\env\\Lib\\site-packages\\optax\\a.py", r"C:\\me\\a.py", "train.py"], 1),
+        (["/usr/lib/python3.11/functools.py", "<frozen runpy>", "<ipython-input-3>"], 2),
+        (["my-site-packages/model.py", FLAX, "train.py"], 0),
+        # The user's program is itself installed, and started by its command.
+        ([FLAX, f"{PACKAGES}/maxtext/layers.py", "/venv/bin/train"], 1),
+        ([FLAX, f"{PACKAGES}/jax/a.py", "<frozen runpy>"], 0),
+    ],
+)
+def test_the_line_is_the_innermost_outside_libraries(innermost_first, expected):
+    rows = {
+        "FileNames": [f'"{file}"' for file in innermost_first[::-1]],
+        "FileLocations": [f"{{file_name_id={n} line=1}}" for n in (1, 2, 3)],
+        "StackFrames": [f"{{file_location_id={n} parent_frame_id={n}}}" for n in (1, 2, 3)],
+    }
+    tables = "".join(f"{key}\n1 {a}\n2 {b}\n3 {c}\n\n" for key, (a, b, c) in rows.items())
+    value = find_instruction(module_with("metadata={stack_frame_id=3}", tables), "y")
+    assert len(source_stack(value)) == 3
+    assert source_location(value) == source_stack(value)[expected]
