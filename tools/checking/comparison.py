@@ -1,61 +1,206 @@
-"""Whether two results agree, and if two engines do not, at which instruction they part."""
+"""How far two values are apart, result by result, and whether that is within bounds."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
 
-from hlo_dialect import ops
-from hlo_dialect.builder import Builder
-from hlo_dialect.computations import entry, set_root, terminator
 from hlo_dialect.interpreters.arguments import describe_value, leaves
-from hlo_dialect.interpreters.reference.numerics import widest
-from hlo_dialect.ops.base import instructions
-from hlo_dialect.passes.trimming.extraction import extract_computation
-from hlo_dialect.tools.engines.by_name import Runner
-from hlo_dialect.values.element_types import Array, ElementType, element_type_of_dtype
+from hlo_dialect.interpreters.reference.numerics import element_of, widest
+from hlo_dialect.values.element_types import F32, Array, ElementType
 from hlo_dialect.values.literals import Value
+
+_BOUND_FOR_DOUBLES, _BOUND_FOR_SINGLES = 1e-9, 1e-3
+_EPSILONS_FOR_NARROW_FLOATS = 4
+# An element counts towards its array's scale with at most this many times the median.
+_OUTLIER = 10
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """As in XLA, two floats differ only if they are beyond both bounds. None suits the type."""
+    """As in XLA, two floats differ only if they are beyond both bounds.
+
+    Unless they are given, the relative bound suits the type, and the absolute one is the relative
+    one times the `scale_of` the expected array.
+    """
 
     absolute: float | None = None
     relative: float | None = None
 
-    def bounds(self, element: ElementType) -> tuple[float, float]:
-        usual = (
-            1e-9
-            if element.component.bits == 64
-            else max(1e-3, 4 * float(element.component.float_info.eps))
-        )
-        return (
-            usual if self.absolute is None else self.absolute,
-            usual if self.relative is None else self.relative,
-        )
+    @property
+    def is_given(self) -> bool:
+        return self.absolute is not None or self.relative is not None
+
+    def bounds(self, element: ElementType, scale: float) -> tuple[float, float]:
+        """The absolute bound, and the relative one."""
+        relative = _usual_bound(element) if self.relative is None else self.relative
+        if self.absolute is not None:
+            return self.absolute, relative
+        return max(relative * scale, _noise_floor(element) if relative else 0), relative
 
 
-def mismatches(actual: Array, expected: Array, tolerance: Tolerance) -> Array:
-    """Where they differ. Integers, infinities and NaNs must match exactly."""
-    element = element_type_of_dtype(expected.dtype)
-    if not element.is_inexact:
-        return np.asarray(actual != expected)
-    absolute, relative = tolerance.bounds(element)
+def _usual_bound(element: ElementType) -> float:
+    if element.component.bits == 64:
+        return _BOUND_FOR_DOUBLES
+    epsilon = float(element.component.float_info.eps)
+    return max(_BOUND_FOR_SINGLES, _EPSILONS_FOR_NARROW_FLOATS * epsilon)
+
+
+def _noise_floor(element: ElementType) -> float:
+    """The type's least step, or the subnormals that XLA flushes to zero."""
+    part = element.component
+    computed_in = part if part.bits == 64 else F32
+    return max(float(part.float_info.smallest_subnormal), float(computed_in.float_info.tiny))
+
+
+def scale_of(array: Array) -> float:
+    """The mean magnitude. Zeros, NaNs and infinities are left out, and outliers are capped."""
     with np.errstate(all="ignore"):
-        a, b = widest(actual), widest(expected)
-        is_near = np.isfinite(b) & (np.abs(a - b) <= np.maximum(absolute, relative * np.abs(b)))
-        return np.asarray(~(is_near | (a == b) | np.isnan(a) & np.isnan(b)))
+        magnitudes = np.abs(widest(array))
+        magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
+        if not magnitudes.size:
+            return 0.0
+        middle = (magnitudes.size - 1) // 2
+        median = np.partition(magnitudes, middle)[middle]
+        return float(median * np.minimum(magnitudes / median, _OUTLIER).mean())
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How one result differs from what was expected of it.
+
+    An element's *error* is its distance from the expected one, over the magnitude of that or the
+    array's scale, whichever is larger. Integers, infinities and NaNs that do not match have an
+    infinite one.
+    """
+
+    name: str
+    shape: str
+    is_float: bool
+    # Where it is beyond the bounds.
+    wrong: Array
+    # Of the wrong element with the largest error, or of all if none is wrong.
+    error: float = 0.0
+    index: tuple[int, ...] = ()
+    actual: str = ""
+    expected: str = ""
+    # How many elements are NaN on both sides, and whether all are zero on both.
+    nans: int = 0
+    is_zero: bool = False
+    # Whether the first dimension counts devices.
+    by_device: bool = False
+
+    @property
+    def agrees(self) -> bool:
+        return not self.wrong.any()
+
+    @property
+    def place(self) -> str:
+        return spell_place(self.name, self.index, by_device=self.by_device)
+
+    @property
+    def share(self) -> str:
+        return f"{np.count_nonzero(self.wrong)} of {self.wrong.size} elements differ"
+
+    def __str__(self) -> str:
+        return f"{self.place} is {self.actual} against {self.expected}; {self.share}"
+
+
+def spell_place(name: str, index: Sequence[int], *, by_device: bool = False) -> str:
+    """`result 1 (%sum)[2, 0] on device 3`"""
+    device, index = (f" on device {index[0]}", index[1:]) if by_device and index else ("", index)
+    return f"{name}{list(index) if index else ''}{device}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A `Difference` for each leaf of two values; or none, if their shapes do not match."""
+
+    results: tuple[Difference, ...] = ()
+    unlike_shapes: str = ""
+
+    @property
+    def agrees(self) -> bool:
+        return not self.unlike_shapes and all(each.agrees for each in self.results)
+
+    @property
+    def worst_first(self) -> list[Difference]:
+        return sorted(self.results, key=lambda each: (each.agrees, -each.error))
+
+    @property
+    def problem(self) -> str | None:
+        """The worst way in which they disagree, in a line."""
+        return None if self.agrees else self.unlike_shapes or str(self.worst_first[0])
+
+
+def compare(
+    actual: Value,
+    expected: Value,
+    tolerance: Tolerance | None = None,
+    names: Sequence[str] = (),
+    *,
+    by_device: bool = False,
+) -> Comparison:
+    """`names` has one for each leaf; `result_names` gives those of a module.
+
+    With `by_device`, the first dimension of every array counts devices.
+    """
+    if describe_value(actual) != describe_value(expected):
+        return Comparison((), f"{describe_value(actual)} against {describe_value(expected)}")
+    results = zip(names or _numbered(expected), leaves(actual), leaves(expected), strict=True)
+    return Comparison(
+        tuple(_difference(*each, tolerance or Tolerance(), by_device) for each in results)
+    )
+
+
+def _numbered(value: Value) -> list[str]:
+    if not isinstance(value, tuple):
+        return ["result"]
+    return [f"result {position}" for position in range(len(leaves(value)))]
+
+
+@np.errstate(all="ignore")
+def _difference(
+    name: str, actual: Array, expected: Array, tolerance: Tolerance, by_device: bool
+) -> Difference:
+    element, nans = element_of(expected), 0
+    a, b = widest(actual), widest(expected)
+    if element.is_inexact:
+        both_nan = np.isnan(a) & np.isnan(b)
+        is_same, nans = (a == b) | both_nan, int(np.count_nonzero(both_nan))
+        distance, magnitude, scale = np.abs(a - b), np.abs(b), scale_of(b)
+        absolute, relative = tolerance.bounds(element, scale)
+        is_near = np.isfinite(b) & (distance <= np.fmax(absolute, relative * magnitude))
+        wrong = np.asarray(~(is_same | is_near))
+        errors = distance / np.maximum(magnitude, scale)
+        errors = np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
+    else:
+        wrong = np.asarray(a != b)
+        errors = np.where(wrong, np.inf, 0)
+    outline = (name, describe_value(expected), element.is_inexact, wrong)
+    if not wrong.size:
+        return Difference(*outline)
+    worst = np.where(wrong, errors, -1).argmax() if wrong.any() else errors.argmax()
+    at = tuple(map(int, np.unravel_index(worst, wrong.shape)))
+    is_zero = not (a.any() or b.any())
+    return Difference(
+        *outline,
+        float(errors[at]),
+        at,
+        str(actual[at]),
+        str(expected[at]),
+        nans,
+        is_zero,
+        by_device,
+    )
 
 
 def identical(actual: Array, expected: Array) -> Array:
     """Where they are the same, down to the sign of a zero. One NaN is as good as another."""
-    if not element_type_of_dtype(expected.dtype).is_inexact:
+    if not element_of(expected).is_inexact:
         return np.asarray(actual == expected)
     if expected.dtype.kind == "c":
         return identical(actual.real, expected.real) & identical(actual.imag, expected.imag)
@@ -88,61 +233,5 @@ def first_mismatch(actual: Value, expected: Value, masks: Iterable[Array]) -> Mi
 
 
 def difference(actual: Value, expected: Value, tolerance: Tolerance) -> str | None:
-    """The first way in which `actual` is not `expected`, or None."""
-    if describe_value(actual) != describe_value(expected):
-        return f"{describe_value(actual)} against {describe_value(expected)}"
-    pairs = zip(leaves(actual), leaves(expected), strict=True)
-    found = first_mismatch(actual, expected, (mismatches(a, b, tolerance) for a, b in pairs))
-    return found and f"{found.place} is {found.actual} against {found.expected}; {found.share}"
-
-
-class Divergence(NamedTuple):
-    op: ops.HloOp
-    difference: str
-    # The trips of the loops around it, outermost first.
-    trips: tuple[int, ...] = ()
-
-
-class Comparison(NamedTuple):
-    load_actual: Callable[[ModuleOp], Runner]
-    load_expected: Callable[[ModuleOp], Runner]
-    tolerance: Tolerance
-
-    def first_divergence(self, block: Block, arguments: Sequence[Any]) -> Divergence | None:
-        """The first instruction whose values differ, looking inside calls, branches and loops.
-
-        It makes every value a result, which changes what the engines fuse. So it finds nothing
-        if the fault is in one particular fusion.
-        """
-        exposed = extract_computation(block)
-        b = Builder.before(terminator(entry(exposed)))
-        set_root(entry(exposed), b.tuple(*(op.result for op in instructions(entry(exposed)))))
-        actual = self.load_actual(exposed)(*arguments)
-        expected = self.load_expected(exposed)(*arguments)
-        values: dict[Any, Any] = dict(zip(block.args, arguments, strict=True))
-        for op, a, b_value in zip(instructions(block), actual, expected, strict=True):
-            values[op.result] = b_value
-            if problem := difference(a, b_value, self.tolerance):
-                return self._inside(op, [values[operand] for operand in op.args]) or Divergence(
-                    op, problem
-                )
-        return None
-
-    def _inside(self, op: ops.HloOp, operands: list[Any]) -> Divergence | None:
-        if isinstance(op, ops.CallOp | ops.FusionOp):
-            return self.first_divergence(op.called_blocks()[0], operands)
-        if isinstance(op, ops.ConditionalOp):
-            chosen = op.chosen_branch(operands[0])
-            return self.first_divergence(op.regions[chosen].block, [operands[1 + chosen]])
-        if not isinstance(op, ops.WhileOp):
-            return None
-        body, (state,), trip = extract_computation(op.body.block), operands, 0
-        goes_on = self.load_expected(extract_computation(op.condition.block))
-        actual_step, expected_step = self.load_actual(body), self.load_expected(body)
-        while goes_on(state):
-            following = expected_step(state)
-            if difference(actual_step(state), following, self.tolerance):
-                found = self.first_divergence(op.body.block, [state])
-                return found and found._replace(trips=(trip, *found.trips))
-            state, trip = following, trip + 1
-        return None
+    """The worst way in which `actual` is not `expected`, or None."""
+    return compare(actual, expected, tolerance).problem

@@ -23,7 +23,8 @@ from hlo_dialect.interpreters.random_inputs import fill_elided_constants, random
 from hlo_dialect.interpreters.shards import arguments_by_copy, random_arguments_by_copy
 from hlo_dialect.ops.base import blame, tuple_or_single
 from hlo_dialect.ops.checks import describe
-from hlo_dialect.tools.checking.comparison import Comparison, Tolerance, difference
+from hlo_dialect.tools.checking.comparison import Tolerance, difference
+from hlo_dialect.tools.checking.divergence import Engines
 from hlo_dialect.tools.checking.nan_report import nan_report
 from hlo_dialect.tools.commands import cli
 from hlo_dialect.tools.commands.pipeline import (
@@ -199,7 +200,7 @@ def _compare(
     if (problem := difference(result, loaders[1](module)(*arguments), tolerance)) is None:
         return
     message = f"{options.engine} and {options.compare_with} disagree: {problem}"
-    found = Comparison(loaders[0], loaders[1], tolerance).first_divergence(entry(module), arguments)
+    found = Engines(loaders[0], loaders[1], tolerance).first_divergence(entry(module), arguments)
     if found is None:
         raise HloError(
             f"{message}\nwith every value kept as a result they agree, so a fusion is at fault"

@@ -1,0 +1,63 @@
+"""What a module calls its results."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.computations import entry, get_attribute, name_of, terminator
+from hlo_dialect.errors import clipped, printable
+from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.control_flow import MARKERS
+from hlo_dialect.passes.memory.aliasing import declared_aliases
+from hlo_dialect.spelling import MODULE_PREFIX
+from hlo_dialect.values.shapes import Path, shape_of
+
+_LONGEST_NAME = 120
+
+
+def result_names(module: ModuleOp) -> list[str]:
+    """One for each leaf, such as `result 2 (%sum.4)`.
+
+    A result that takes the place of a donated argument has that one's name, which in JAX's dumps is
+    its path in the user's tree: `result 2 (params['dense']['kernel'])`.
+    """
+    block = entry(module)
+    returned = terminator(block).operands
+    if len(returned) == 1 and not shape_of(returned[0]).is_tuple:
+        return ["result"]
+    donated = declared_aliases(module.attributes.get(f"{MODULE_PREFIX}input_output_alias"))
+    names = []
+    for value in returned:
+        for path, _ in shape_of(value).indexed_leaves():
+            number, inner = donated.get(path, (len(block.args), ()))
+            is_donated = number < len(block.args) and not inner
+            names.append(_name(block.args[number]) if is_donated else _leaf_name(value, path))
+    return [f"result {n} ({name})" if name else f"result {n}" for n, name in enumerate(names)]
+
+
+def _leaf_name(value: SSAValue, path: Path) -> str:
+    """That of the instruction that makes the leaf, seen through tuples and sharding markers."""
+    while op := defining_op(value):
+        if isinstance(op, ops.TupleOp):
+            value, path = op.args[path[0]], path[1:]
+        elif isinstance(op, ops.GetTupleElementOp) and isinstance(op.operand.owner, ops.TupleOp):
+            value, path = op.operand, (op.index, *path)
+        elif _is_marker(op):
+            value = op.args[0]
+        else:
+            break
+    return "" if path else _name(value)
+
+
+def _is_marker(op: ops.HloOp) -> bool:
+    is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in MARKERS
+    return is_marker and op.operand_shapes == [op.shape]
+
+
+def _name(value: SSAValue) -> str:
+    metadata = get_attribute(value, "metadata") if isinstance(value, BlockArgument) else None
+    if path := (metadata or {}).get("op_name"):
+        return printable(clipped(path, _LONGEST_NAME))
+    return f"%{name}" if (name := name_of(value)) else ""
