@@ -8,3 +8,5 @@ MAX_SPLAT_BYTES = 1 << 30
 MAX_DEVICES = 1 << 20
 # NumPy's, so it holds only for running.
 MAX_RANK = 64
+# Each simulated device is a thread.
+MAX_SIMULATED_DEVICES = 1 << 12

@@ -34,6 +34,11 @@ def packed(shape: Shape, arrays: Iterator[Any]) -> Any:
     return next(arrays)
 
 
+def zeros(shape: Shape) -> Any:
+    arrays = (np.zeros(s.dims, s.element.dtype) if s.is_array else token() for s in shape.leaves())
+    return packed(shape, arrays)
+
+
 def describe_value(value: Any) -> str:
     """A value's shape, as HLO would spell it."""
     if isinstance(value, tuple | list):
@@ -49,9 +54,14 @@ def describe_parameter(block: Block, number: int) -> str:
     return f"parameter {number}" + (f" (%{name})" if name else "")
 
 
-def checked_arguments(block: Block, arguments: Sequence[Any]) -> tuple[Value, ...]:
-    """The arguments as read-only arrays, or an error that names the parameter."""
-    shapes = [shape_of(parameter) for parameter in block.args]
+def checked_arguments(
+    block: Block, arguments: Sequence[Any], shapes: Sequence[Shape] = ()
+) -> tuple[Value, ...]:
+    """The arguments as read-only arrays, or an error that names the parameter.
+
+    They must have the parameters' shapes, unless other `shapes` are given.
+    """
+    shapes = shapes or [shape_of(parameter) for parameter in block.args]
     if len(arguments) != len(shapes):
         count = f"{len(shapes)} argument{'s' * (len(shapes) != 1)}"
         message = f"the module takes {count}, but got {len(arguments)}"

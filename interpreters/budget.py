@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
@@ -16,6 +19,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import describe_parameter
+from hlo_dialect.interpreters.devices.cluster import stop_if_abandoned
 from hlo_dialect.limits import MAX_RANK
 from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.values import BarrierOp
@@ -25,6 +29,7 @@ from hlo_dialect.xdsl_private import nested_ops
 # With elements of 16 bytes, the widest, the size in bytes still fits 63 bits.
 _MOST_BESIDE_A_ZERO = (1 << 59) - 1
 _ALIASES = (ops.TupleOp, ops.GetTupleElementOp, BarrierOp)
+_SHARERS = ContextVar("devices that share the memory", default=1)
 
 
 def spell_bytes(count: float) -> str:
@@ -48,14 +53,24 @@ def check_limits(**limits: object) -> None:
             raise HloError(f"{name} must be a number, zero or more, not {limit!r}")
 
 
+@contextmanager
+def memory_shared_by(devices: int) -> Iterator[None]:
+    """Within it, whatever `check_memory` is asked for is needed by each of the devices."""
+    before = _SHARERS.set(devices)
+    try:
+        yield
+    finally:
+        _SHARERS.reset(before)
+
+
 def check_memory(needed: int, op: Operation | None, max_memory: int | None) -> None:
     """Refuse a run that needs `needed` bytes when it reaches `op`."""
     limit = physical_memory() if max_memory is None else max_memory
-    if needed > limit:
+    if needed * (devices := _SHARERS.get()) > limit:
+        each = f" for each of {devices} devices" * (devices > 1)
         allowed = "the machine has" if max_memory is None else "the limit is"
-        error = HloError(
-            f"the run needs {spell_bytes(needed)} of memory, but {allowed} {spell_bytes(limit)}"
-        )
+        problem = f"the run needs {spell_bytes(needed)} of memory{each}"
+        error = HloError(f"{problem}, but {allowed} {spell_bytes(limit)}")
         raise blame(op, error) if op else error
 
 
@@ -140,6 +155,7 @@ class Steps:
     def take(self, count: int = 1) -> None:
         global _latest
         _latest = self
+        stop_if_abandoned()
         self.taken += count
         if self.limit is not None and self.taken > self.limit:
             raise HloError(f"loops ran for more than the limit of {self.limit} steps")

@@ -12,17 +12,29 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.device_groups import (
+    Exchange,
+    GroupMode,
+    device_groups,
+    group_mode,
+    group_size_by_shape,
+    is_exchange,
+    listed,
+)
 from hlo_dialect.computations import entry_function, get_attribute, nested_blocks
-from hlo_dialect.errors import clipped, require
-from hlo_dialect.ops.collectives import CollectiveOp, GroupedOp, PermuteOp
+from hlo_dialect.errors import HloError, clipped, require
+from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.values.meshes import Mesh
 from hlo_dialect.values.sharding import Sharding
 from hlo_dialect.xdsl_private import nested_ops
 
-# With a channel, the numbers in these name partitions. Those in the others still name replicas.
-_ACROSS_PARTITIONS = (PermuteOp, ops.AllToAllOp, ops.RaggedAllToAllOp, ops.CollectiveBroadcastOp)
+# The markers round the body of a `shard_map`: GSPMD's, then Shardy's.
+ENTERING_MANUAL = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
+LEAVING_MANUAL = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
+_COUNTS = ("replica_count", "num_partitions")
+_NAMING_PARTITIONS = (GroupMode.CROSS_PARTITION, GroupMode.FLATTENED_ID)
 
 
 @dataclass(frozen=True)
@@ -57,26 +69,55 @@ def stated_count(module: ModuleOp, name: str) -> int:
 def spread_of(module: ModuleOp) -> Spread:
     """As the `HloModule` line says, or else as the shardings and the collectives imply."""
     instructions = [op for op in nested_ops(module) if isinstance(op, ops.HloOp)]
-    collectives = [op for op in instructions if isinstance(op, CollectiveOp)]
-    among_replicas = (_devices_named(op) for op in collectives if not _names_partitions(op))
+    exchanges = list(filter(is_exchange, instructions))
+    among_replicas = (_count_named(op) for op in exchanges if not _names_partitions(op))
     replicas = stated_count(module, "replica_count") or max(among_replicas, default=1)
-    named = [
-        _devices_named(op) // (replicas if getattr(op, "use_global_device_ids", False) else 1)
-        for op in collectives
-        if _names_partitions(op)
-    ]
+    named = [_partitions_named(op, replicas) for op in exchanges]
     meshes = re.findall(r"#sdy\.mesh<(.*?)>", heading_attribute(module, "frontend_attributes"))
     annotated = [*(Mesh.parse(each).size for each in meshes), *map(_devices_in, _shardings(module))]
     partitions = stated_count(module, "num_partitions") or max([1, *named, *annotated])
     # XLA's partitioner removes the markers, and renames the entry.
     is_partitioned = not any(map(_is_marker, instructions)) and (
         "_spmd" in entry_function(module).sym_name.data
-        or any(op.channel_id is not None for op in collectives)
+        or any(group_mode(op) is not GroupMode.CROSS_REPLICA for op in exchanges)
         or any(isinstance(op, ops.PartitionIdOp) for op in instructions)
     )
     if is_partitioned or (partitions == 1 and not meshes):
         return Spread(replicas, partitions)
     return Spread(replicas, partitions, "shardy" if meshes else "gspmd")
+
+
+def spread_over(module: ModuleOp, devices: int) -> Spread:
+    """How so many devices are divided into replicas and partitions, to run the module."""
+    spread = spread_of(module)
+    if spread.devices == devices:
+        return spread
+    replicas, partitions = (stated_count(module, name) for name in _COUNTS)
+    if replicas or partitions:
+        raise HloError(f"the module is for {spread.devices} devices, not {devices}")
+    instructions = nested_ops(module)
+    modes = {group_mode(op) for op in instructions if is_exchange(op)}
+    has_replicas = GroupMode.CROSS_REPLICA in modes or any(
+        isinstance(op, ops.ReplicaIdOp) for op in instructions
+    )
+    if not has_replicas and spread.replicas == 1 and not spread.partitioner:
+        return replace(spread, partitions=devices)
+    require(
+        devices % spread.partitions == 0,
+        "the module has {} partitions, so it cannot run on {} devices",
+        spread.partitions,
+        devices,
+    )
+    return replace(spread, replicas=devices // spread.partitions)
+
+
+def check_groups(module: ModuleOp, spread: Spread) -> None:
+    """Raise at the first instruction whose groups or pairs do not fit these devices."""
+    for op in filter(is_exchange, nested_ops(module)):
+        try:
+            device_groups(op, spread.replicas, spread.partitions)
+        except HloError as error:
+            raise blame(op, error) from None
 
 
 def running_spread(module: ModuleOp) -> Spread:
@@ -90,26 +131,42 @@ def running_spread(module: ModuleOp) -> Spread:
 def depends_on_devices(module: ModuleOp) -> bool:
     """Whether what it computes changes with the number of devices."""
     return any(
-        isinstance(op, CollectiveOp | ops.PartitionIdOp | ops.ReplicaIdOp)
+        is_exchange(op)
+        or isinstance(op, ops.PartitionIdOp | ops.ReplicaIdOp)
         or (_is_marker(op) and op.changes_shape())
         for op in nested_ops(module)
     )
+
+
+def is_manual_boundary(op: Operation) -> TypeGuard[ops.CustomCallOp]:
+    return _is_marker(op) and op.custom_call_target in ENTERING_MANUAL + LEAVING_MANUAL
 
 
 def _is_marker(op: Operation) -> TypeGuard[ops.CustomCallOp]:
     return isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
 
 
-def _names_partitions(op: CollectiveOp) -> bool:
-    is_global = isinstance(op, GroupedOp) and op.use_global_device_ids
-    return op.channel_id is not None and (is_global or isinstance(op, _ACROSS_PARTITIONS))
+def _names_partitions(op: Exchange) -> bool:
+    return group_mode(op) in _NAMING_PARTITIONS
 
 
-def _devices_named(op: CollectiveOp) -> int:
-    if isinstance(op, PermuteOp):
-        return 1 + max(map(max, op.source_target_pairs), default=0)
-    assert isinstance(op, GroupedOp)
-    return 1 + max((max(group, default=0) for group in op.replica_groups.groups), default=0)
+def _count_named(op: Exchange) -> int:
+    if groups := listed(op):
+        return 1 + max(max(group, default=0) for group in groups)
+    spans_both = group_mode(op) is GroupMode.CROSS_REPLICA_AND_PARTITION
+    return 1 if spans_both else group_size_by_shape(op) or 1
+
+
+def _partitions_named(op: Exchange, replicas: int) -> int:
+    match group_mode(op):
+        case GroupMode.CROSS_PARTITION:
+            return _count_named(op)
+        case GroupMode.FLATTENED_ID:
+            return _count_named(op) // replicas
+        case GroupMode.CROSS_REPLICA_AND_PARTITION:
+            in_group = max(map(len, listed(op)), default=replicas)
+            return (group_size_by_shape(op) or 1) // max(in_group, 1)
+    return 1
 
 
 def _shardings(module: ModuleOp) -> Iterator[Sharding]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
 from xdsl.irdl import region_def, var_operand_def
 
 from hlo_dialect.attributes import BoolAttr, DimsAttr, IntAttr, PairsAttr, ReplicaGroupsAttr
-from hlo_dialect.errors import require
+from hlo_dialect.errors import HloError, require
 from hlo_dialect.ops.asynchronous import DoneOp, StartOp, results_of_start
 from hlo_dialect.ops.base import (
     HloOp,
@@ -18,6 +22,7 @@ from hlo_dialect.ops.base import (
     tuple_or_single,
 )
 from hlo_dialect.ops.checks import single_dimension
+from hlo_dialect.ops.control_flow import ConditionalOp
 from hlo_dialect.values.dimension_rules import (
     DimensionRule,
     unchanged_rule,
@@ -25,6 +30,25 @@ from hlo_dialect.values.dimension_rules import (
 from hlo_dialect.values.element_types import S32, U32
 from hlo_dialect.values.replica_groups import ReplicaGroups
 from hlo_dialect.values.shapes import UNBOUNDED, Shape, dynamic_like
+
+
+def _check_distinct(numbers: Iterable[int], problem: str) -> None:
+    if repeated := [number for number, count in Counter(numbers).items() if count > 1]:
+        raise HloError(problem.format(repeated[0]))
+
+
+def check_pairs(pairs: Sequence[Sequence[int]]) -> None:
+    require(all(len(pair) == 2 for pair in pairs), "expected pairs")
+    _check_distinct((source for source, _ in pairs), "{} is the source of several pairs")
+    _check_distinct((target for _, target in pairs), "{} is the target of several pairs")
+
+
+@lru_cache
+def _check_disjoint(groups: ReplicaGroups) -> None:
+    # Only a list can repeat a number.
+    if groups.spelling.startswith("{"):
+        members = (member for group in groups.groups for member in group)
+        _check_distinct(members, "its groups overlap: they name {} more than once")
 
 
 @hlo_op
@@ -57,7 +81,14 @@ class CollectiveOp(HloOp):
 
     def is_effectful(self) -> bool:
         # A channel pairs the op with one in another program, which would wait for ever.
-        return self.channel_id is not None
+        # So would devices that took another branch.
+        return self.channel_id is not None or self._is_in_branch()
+
+    def _is_in_branch(self) -> bool:
+        outer = self.parent_op()
+        while outer is not None and not isinstance(outer, ConditionalOp):
+            outer = outer.parent_op()
+        return outer is not None
 
 
 class GroupedOp(CollectiveOp):
@@ -69,6 +100,10 @@ class GroupedOp(CollectiveOp):
 
     def is_effectful(self) -> bool:
         return super().is_effectful() or self.constrain_layout
+
+    def _checked_infer(self, declared: Shape | None) -> Shape:
+        _check_disjoint(self.replica_groups)
+        return super()._checked_infer(declared)
 
     def infer(self, operands: list[Shape], declared: Shape | None) -> Shape:
         require(operands, "it needs an operand")
@@ -87,7 +122,11 @@ class GroupedOp(CollectiveOp):
             return result
         # With no groups listed, only the result says how many devices there are.
         whole, part = (after, before) if grows else (before, after)
-        count = max(self.replica_groups.sizes, default=0) or max(whole // max(part, 1), 1)
+        shown = max(whole // max(part, 1), 1)
+        count = max(self.replica_groups.sizes, default=0) or shown
+        # Here the groups list replicas, and each of those takes part with all its partitions.
+        if self.channel_id and not self.use_global_device_ids and shown % count == 0:
+            count = shown
 
         def resize(shape: Shape) -> Shape:
             size = shape.dims[axis]
@@ -238,6 +277,7 @@ class PermuteOp(CollectiveOp):
     def sent_and_received(self, operands: list[Shape]) -> tuple[Shape, Shape]:
         require(all(len(pair) == 2 for pair in self.source_target_pairs), "expected pairs")
         if self.slice_sizes is None:
+            check_pairs(self.source_target_pairs)
             require(operands, "it needs an operand")
             return tuple_or_single(operands), tuple_or_single(operands)
         require(len(operands) == 4, "in place it takes input, output and the offsets of both")

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect.interpreters.budget import check_limits
-from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter, register_functions
+from hlo_dialect.interpreters.devices.running import on_devices
+from hlo_dialect.interpreters.reference.engine import interpreted, register_functions
 
 __all__ = ["evaluate", "register_functions"]
 
 
 def evaluate(
-    module: ModuleOp, *arguments: Any, max_steps: int | None = None, max_memory: int | None = None
+    module: ModuleOp,
+    *arguments: Any,
+    devices: int | None = None,
+    max_steps: int | None = None,
+    max_memory: int | None = None,
 ) -> Any:
     """Run the module's entry computation on NumPy arrays and tuples of them.
 
+    With `devices`, so many run it, and every array has a leading dimension with one for each.
     `max_steps` bounds the trips of all loops together, and `max_memory` the bytes in use.
     """
     check_limits(max_steps=max_steps, max_memory=max_memory)
-    return ReferenceInterpreter(module, max_steps=max_steps).run(arguments, max_memory=max_memory)
+    load = partial(interpreted, max_steps=max_steps, max_memory=max_memory)
+    return on_devices(module, load, devices)(*arguments)

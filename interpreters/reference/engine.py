@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.dialects import func
@@ -151,3 +151,17 @@ class ReferenceInterpreter(Interpreter):
             for dialect in used & _OTHER_DIALECTS.keys():
                 home = importlib.import_module(f"xdsl.interpreters.{dialect}")
                 self.register_implementations(getattr(home, _OTHER_DIALECTS[dialect])())
+
+
+def interpreted(
+    module: ModuleOp, *, max_steps: int | None = None, max_memory: int | None = None
+) -> Callable[..., Any]:
+    """A function that runs the module on one device. Several threads may call it at once."""
+    check_arrays_fit(module)
+    check_memory(*peak_memory(entry(module)), max_memory)
+
+    def run(*arguments: Any) -> Any:
+        interpreter = ReferenceInterpreter(module, max_steps=max_steps)
+        return interpreter.run(arguments, max_memory=max_memory)
+
+    return run

@@ -15,6 +15,7 @@ from xdsl.ir import Block
 from hlo_dialect.analysis.dynamic_dims import ties_dimensions
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.budget import Steps
+from hlo_dialect.interpreters.devices.cluster import this_device
 from hlo_dialect.interpreters.reference.live_arrays import fitted
 from hlo_dialect.interpreters.reference.numerics import convert
 from hlo_dialect.interpreters.unknown_attributes import warn_of_op
@@ -105,7 +106,7 @@ class RunState:
 
     @cached_property
     def generator(self) -> np.random.Generator:
-        return np.random.default_rng(0)
+        return np.random.default_rng(this_device().copy)
 
 
 def state_of(interpreter: Interpreter) -> RunState:

@@ -19,8 +19,8 @@ from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import checked_arguments, describe_parameter
 from hlo_dialect.interpreters.budget import check_arrays_fit, check_memory, trips_so_far
+from hlo_dialect.interpreters.devices.shards import arguments_by_copy, random_arguments_by_copy
 from hlo_dialect.interpreters.random_inputs import fill_elided_constants, random_arguments
-from hlo_dialect.interpreters.shards import arguments_by_copy, random_arguments_by_copy
 from hlo_dialect.ops.base import blame, tuple_or_single
 from hlo_dialect.ops.checks import describe
 from hlo_dialect.tools.checking.comparison import Tolerance, difference

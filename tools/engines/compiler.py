@@ -11,14 +11,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.device_groups import is_device_transfer
 from hlo_dialect.analysis.dynamic_dims import is_dynamic
 from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, HloWarning, require
 from hlo_dialect.interpreters.budget import check_arrays_fit, check_limits
+from hlo_dialect.interpreters.devices.running import on_devices
 from hlo_dialect.interpreters.native.kernels.kernel import has_scalar_code
 from hlo_dialect.interpreters.native.llvm.target import Target, host_target
 from hlo_dialect.interpreters.native.runtime.engine import Executable
-from hlo_dialect.interpreters.reference import evaluate
+from hlo_dialect.interpreters.reference.engine import interpreted
 from hlo_dialect.interpreters.unknown_attributes import drop_unknown_attributes
 from hlo_dialect.passes.editing.pattern_driver import PatternSet, apply_patterns
 from hlo_dialect.passes.fusion.defuser import defuse
@@ -50,7 +52,9 @@ def prepared(module: ModuleOp, target: Target | None = None) -> ModuleOp:
     """A copy of the module, optimised and fused as the native engine wants it."""
     module = clone_module(module)
     drop_unknown_attributes(module)
-    apply_patterns(module, [DropAttributes(_IRRELEVANT)], repeat=False)
+    # A send or recv has its peers in a frontend attribute.
+    dropping = DropAttributes(_IRRELEVANT, lambda value: is_device_transfer(value.owner))
+    apply_patterns(module, [dropping], repeat=False)
     run_passes(module, [StripLayouts(), CallInliner(force=True)])
     apply_patterns(module, _EXPANDING)
     # By name: mypy crashes if the matchers' users join the import cycle through `__init__`.
@@ -89,7 +93,7 @@ def executable_for(
 
 
 def _warn_of_interpreting(reason: str) -> None:
-    warnings.warn(f"the reference engine will run this module: {reason}", HloWarning, 4)
+    warnings.warn(f"the reference engine will run this module: {reason}", HloWarning, 7)
 
 
 def _padded(module: ModuleOp) -> PaddedModule:
@@ -100,18 +104,27 @@ def _padded(module: ModuleOp) -> PaddedModule:
 
 
 def compile(
-    module: ModuleOp, *, max_steps: int | None = None, max_memory: int | None = None
+    module: ModuleOp,
+    *,
+    devices: int | None = None,
+    max_steps: int | None = None,
+    max_memory: int | None = None,
 ) -> Callable[..., Any]:
     """A function that runs the module as machine code. The module is left as it was.
 
+    With `devices`, so many run it, and every array has a leading dimension with one for each.
     `max_steps` bounds the trips of all loops in a call, and `max_memory` the bytes in use.
     """
     limits = {"max_steps": max_steps, "max_memory": max_memory}
     check_limits(**limits)
+    return on_devices(module, lambda each: _for_one_device(each, **limits), devices)
+
+
+def _for_one_device(module: ModuleOp, **limits: int | None) -> Callable[..., Any]:
     if has_symbolic_shapes(module):
         return loaded_for_each_size(module, lambda sized: compile(sized, **limits))
     native = executable_for(module, **limits)
-    return native[1] if native else partial(evaluate, clone_module(module), **limits)
+    return native[1] if native else interpreted(clone_module(module), **limits)
 
 
 def prepared_for_listing(module: ModuleOp, target: Target) -> ModuleOp:

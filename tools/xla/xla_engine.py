@@ -15,8 +15,8 @@ from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, HloWarning, require
 from hlo_dialect.interpreters.arguments import packed, token
 from hlo_dialect.interpreters.budget import check_memory
+from hlo_dialect.interpreters.devices.shards import arguments_by_copy, assembled, cut
 from hlo_dialect.interpreters.reference.custom_calls.registry import missing_computation
-from hlo_dialect.interpreters.shards import arguments_by_copy, assembled, cut
 from hlo_dialect.ops.base import blame, tuple_or_single
 from hlo_dialect.ops.control_flow import MISSING_COMPUTATION
 from hlo_dialect.ops.transfers import TransferOp

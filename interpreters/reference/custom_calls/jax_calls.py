@@ -9,7 +9,7 @@ import numpy as np
 
 from hlo_dialect import ops
 from hlo_dialect.errors import require
-from hlo_dialect.interpreters.reference.families.control_flow import zeros
+from hlo_dialect.interpreters.arguments import zeros
 from hlo_dialect.interpreters.reference.numerics import widest
 from hlo_dialect.interpreters.reference.semantics import conformed
 from hlo_dialect.values.element_types import Array

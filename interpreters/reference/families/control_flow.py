@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from xdsl.interpreter import Interpreter
 
 from hlo_dialect import ops
-from hlo_dialect.interpreters.arguments import packed, token
+from hlo_dialect.computations import root
+from hlo_dialect.interpreters.arguments import token, zeros
+from hlo_dialect.interpreters.reference.families.transfers import with_transfers_done
 from hlo_dialect.interpreters.reference.semantics import call, semantics, state_of
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
-from hlo_dialect.values.shapes import Shape
 
 
 @semantics(ops.WhileOp)
@@ -46,14 +46,10 @@ def call_(interpreter: Interpreter, op: ops.HloOp, *arguments: Value) -> Any:
     return call(interpreter, op.called_blocks()[0], *arguments)
 
 
-def zeros(shape: Shape) -> Any:
-    arrays = (np.zeros(s.dims, s.element.dtype) if s.is_array else token() for s in shape.leaves())
-    return packed(shape, arrays)
-
-
 @semantics(ops.AsyncStartOp)
 def async_start(interpreter: Interpreter, op: ops.AsyncStartOp, *arguments: Value) -> Value:
-    return arguments, call_(interpreter, op, *arguments), *map(zeros, op.shape.elements[2:])
+    result = with_transfers_done(root(op.called_blocks()[0]), call_(interpreter, op, *arguments))
+    return arguments, result, *map(zeros, op.shape.elements[2:])
 
 
 @semantics(ops.AsyncUpdateOp, ops.AllReduceDoneOp)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce as fold
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,13 @@ def _reduced(
     for position in range(count):
         results = combine(*results, *(x[..., position] for x in rows))
     return results
+
+
+def combined_in_order(combine: Applied, arrays: Sequence[Array]) -> Array:
+    """A simple reducer serves arrays of any type, as that of an all-reduce must."""
+    if ufunc := _UFUNCS.get(simple_reducer(combine.block)):
+        return _reduced_by_ufunc(ufunc, np.moveaxis(np.stack(arrays), 0, -1), arrays[0].ndim)
+    return fold(lambda total, x: combine(total, x)[0], arrays)
 
 
 def _reduced_by_ufunc(ufunc: np.ufunc, x: Array, rank: int) -> Array:

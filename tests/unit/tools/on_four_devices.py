@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import P, lax
-from support import assert_same, entry_module, reducer
+from support import assert_same, both_engines, entry_module, reducer
 from test_jit_hook import TanhToSine
 from xla_versions import IS_NEW_XLA
 
 import hlo_dialect as hlo
-from hlo_dialect.tools.commands import run
+from hlo_dialect.tools.commands.run import main
 from hlo_dialect.tools.io.formats import parse
 from hlo_dialect.tools.xla.jax_bridge import from_jax, to_stablehlo
 from hlo_dialect.tools.xla.jit_hook import passes_in_jit
@@ -62,6 +62,35 @@ def test_modules_that_are_yet_to_be_partitioned(function, partitioner):
     assert_same(XlaExecutable(parse(to_stablehlo(traced)))(X, W), expected, 1e-5)
 
 
+def nested(x, w):
+    def over_b(x):
+        return jnp.cumsum(lax.psum(x, "b"), 0)
+
+    def over_a(x):
+        inner = jax.shard_map(over_b, in_specs=P(None, "b"), out_specs=P(), axis_names={"b"})
+        return jnp.cumsum(inner(x), 1)
+
+    outer = jax.shard_map(over_a, mesh=MESH, in_specs=P("a"), out_specs=P("a"), axis_names={"a"})
+    return outer(x) + 0 * w
+
+
+def in_a_loop_and_its_gradient(x, w):
+    def ring(x):
+        return lax.ppermute(jnp.sin(x), "b", [(0, 1), (1, 0)]) * (1 + lax.axis_index("a"))
+
+    step = jax.shard_map(ring, mesh=MESH, in_specs=P(("b", "a")), out_specs=P(("b", "a")))
+    return jax.grad(lambda x: (lax.fori_loop(0, 3, lambda _, x: step(x), x) @ w).sum())(x)
+
+
+@both_engines
+@pytest.mark.parametrize("function", [manual, nested, in_a_loop_and_its_gradient])
+def test_a_shard_map_runs_as_it_is(function, partitioner, run):
+    module = from_jax(jitted(function), X, W)
+    assert_same(run(module, X, W), jitted(function)(X, W), 1e-4)
+    hlo.run_passes(module, "optimize")
+    assert_same(run(module, X, W), jitted(function)(X, W), 1e-4)
+
+
 def by_device(array):
     return np.stack([s.data for s in sorted(array.addressable_shards, key=lambda s: s.device.id)])
 
@@ -95,17 +124,17 @@ def test_replicas_from_the_command(tmp_path, monkeypatch, capsys):
         start = f32[2] all-reduce-start(x), replica_groups={{{{0,1}},{{2,3}}}}, to_apply=add
         sum = f32[2] all-reduce-done(start) ROOT r = tuple(sum, x, replica-id()) }}""")
     np.save("x.npy", np.float32([1, 2]))
-    assert run.main(["m.hlo", "--engine=xla", "--inputs=x.npy"]) == 0
+    assert main(["m.hlo", "--engine=xla", "--inputs=x.npy"]) == 0
     printed = capsys.readouterr().out
     assert "result 0: f32[4,2] {{2, 4}, {2, 4}, {2, 4}, {2, 4}}" in printed.replace(
         "{ ", "{"
     ).replace(" }", "}")
     assert "result 2: u32[4] {0, 1, 2, 3}" in printed
-    assert run.main(["m.hlo", "--engine=xla", "--o=out.npz"]) == 0
+    assert main(["m.hlo", "--engine=xla", "--o=out.npz"]) == 0
     sums, x, _ = np.load("out.npz").values()
     assert len(np.unique(x)) == 8
     assert_same(sums, (x[::2] + x[1::2]).repeat(2, 0))
-    assert run.main(["m.hlo", "--engine=xla", "--compare-with=native"]) == 1
+    assert main(["m.hlo", "--engine=xla", "--compare-with=native"]) == 1
     assert "each of 4 devices runs a copy" in capsys.readouterr().err
 
 
