@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TypeAlias
 
 from hlo_dialect.errors import HloError, clipped, require
 from hlo_dialect.limits import MAX_ELEMENTS, MAX_NESTING
+from hlo_dialect.rounding import ceil_div, round_up
 from hlo_dialect.values.element_types import BUFFER, TUPLE, element_type
 from hlo_dialect.values.shapes import UNBOUNDED, Bounded, Shape
 from hlo_dialect.values.syntax import joined, read_integer, read_integers, unbraced
@@ -49,8 +51,29 @@ class Layout:
 
     @property
     def memory_space(self) -> int:
-        found = re.search(r"S\((\d+)\)", self.details.partition("P(")[0])
+        return self.number("S")
+
+    def number(self, letter: str) -> int:
+        """That of a detail such as `S(1)`, or 0."""
+        found = self.details and re.search(rf"{letter}\((\d+)\)", self.details.partition("P(")[0])
         return int(found[1]) if found else 0
+
+
+@lru_cache(maxsize=1 << 14)
+def stored_bytes(shape: Shape, layout: Layout | None) -> int:
+    """What an array takes in memory, filled up to whole tiles. As in XLA, the outermost decides."""
+    if layout is None or not layout.details:
+        return shape.nbytes
+    tile = layout.tiles[0] if layout.tiles else ()
+    dims = [1] * (len(tile) - shape.rank) + [shape.dims[d] for d in layout.major_to_minor]
+    untiled = len(dims) - len(tile)
+    elements, combined = math.prod(dims[:untiled]), 1
+    for size, step in zip(dims[untiled:], tile, strict=True):
+        combined *= size
+        if step:
+            elements, combined = elements * round_up(combined, step), 1
+    elements = round_up(elements * combined, layout.number("L") or 1)
+    return ceil_div(elements * (layout.number("E") or 8 * shape.element.itemsize), 8)
 
 
 # One entry for each leaf of a shape; None is row-major. Empty if all of them are.

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.attribution import Attribution, Attributions, Context
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
 from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
-from hlo_dialect.interpreters.budget import Peak, peak_memory
 from hlo_dialect.ops.base import blame, instructions
 from hlo_dialect.passes.analysis.induction import trip_count
 from hlo_dialect.passes.analysis.op_costs import applications, bytes_moved, bytes_sent, own_flops
 from hlo_dialect.passes.analysis.tracing import Callers
-from hlo_dialect.values.shapes import shape_of
-from hlo_dialect.xdsl_private import nested_ops
+
+_ENTERING = (ops.LoopOp, ops.ConditionalOp, ops.CallOp, ops.AsyncStartOp)
+# Calls may multiply as they nest. A function's further callers are not told apart.
+_MOST_CONTEXTS = 1000
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, slots=True)
 class Cost:
     flops: int = 0
     bytes_moved: int = 0
@@ -39,6 +43,9 @@ class Cost:
         return Cost(self.flops * times, self.bytes_moved * times, self.collective_bytes * times)
 
 
+FREE = Cost()
+
+
 class Item(NamedTuple):
     """An instruction, and the cost of all its runs."""
 
@@ -49,47 +56,105 @@ class Item(NamedTuple):
     is_lower_bound: bool
 
 
+class Share(NamedTuple):
+    """The part of an item's cost that one place in the user's program causes."""
+
+    op: ops.HloOp
+    attribution: Attribution
+    cost: Cost
+    is_lower_bound: bool
+
+
+class _Runs(NamedTuple):
+    """How often a computation runs, by the context that it runs in."""
+
+    block: Block
+    by_context: Counter[Context]
+    is_lower_bound: bool
+
+
 class ModuleCost:
     """A fusion or a reduction is one item, with all that it calls. Loops and calls are opened."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self.items: list[Item] = []
         self.trips: dict[ops.LoopOp, int | None] = {}
+        self.attributions = Attributions()
         self._callers = Callers()
         self._own: dict[ops.HloOp, Cost] = {}
+        self._of_alike: dict[Hashable, Cost] = {}
         self._totals: dict[Block, Cost] = {}
         self._unknown: dict[ops.HloOp, None] = {}
-        # A fusion keeps none of its inner values in memory.
-        fusions = (op for op in nested_ops(module) if isinstance(op, ops.FusionOp))
-        peaks = {op.calls.block: Peak(0, None) for op in fusions}
-        graph = callee_graph(module)
-        blocks = [each.body.block for each in callees_first(graph) if each.body.blocks]
-        for block in blocks:
+        functions = callees_first(callee_graph(module))
+        self._functions = [each.body.block for each in functions if each.body.blocks]
+        for block in self._functions:
             self._total(block)
-            peak_memory(block, peaks)
-        main = entry(module)
-        self.total = self._totals[main]
-        self.peak = peaks[main]
-        self.parameter_bytes = sum(shape_of(parameter).nbytes for parameter in main.args)
-        self._runs, self._in_unknown_loop = Counter({main: 1}), set[Block]()
-        for block in reversed(blocks):
-            self._list(block)
+        self._entry = entry(module)
+        self.total = self._totals[self._entry]
 
     @property
     def uncounted(self) -> list[ops.HloOp]:
         """The ops whose arithmetic nothing describes."""
         return list(self._unknown)
 
+    @property
+    def is_lower_bound(self) -> bool:
+        return any(each.is_lower_bound for each in self._runs)
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return [
+            Item(op, runs, self._own[op] * runs, is_lower_bound)
+            for block, by_context, is_lower_bound in self._runs
+            for runs in [by_context.total()]
+            for op in instructions(block)
+            if self._own[op] != FREE
+        ]
+
+    def shares(self) -> Iterator[Share]:
+        """They add up to the total. A fusion's FLOPs go to the instructions inside it."""
+        for block, by_context, is_lower_bound in self._runs:
+            for op in instructions(block):
+                for context, runs in by_context.items() if self._own[op] != FREE else ():
+                    for attribution, cost in self._parts(op, context):
+                        yield Share(op, attribution, cost * runs, is_lower_bound)
+
+    def _parts(self, op: ops.HloOp, context: Context) -> Iterator[tuple[Attribution, Cost]]:
+        attribution = self.attributions.of(op.result, context)
+        if not isinstance(op, ops.FusionOp):
+            yield attribution, self._own[op]
+            return
+        yield attribution, replace(self._own[op], flops=0)
+        inside = context.inside(op, attribution)
+        for inner in instructions(op.calls.block):
+            if flops := self._with_entered(inner).flops:
+                yield self.attributions.of(inner.result, inside), Cost(flops)
+
     def _total(self, block: Block) -> Cost:
         if block not in self._totals:
-            total = Cost()
+            total = FREE
             for op in instructions(block):
-                self._own[op] = own = self._cost_of(op)
-                total = sum((self._total(each) * n for each, n in self._entered(op)), total + own)
+                self._own[op] = self._cost_of(op)
+                total += self._with_entered(op)
             self._totals[block] = total
         return self._totals[block]
 
+    def _with_entered(self, op: ops.HloOp) -> Cost:
+        cost = self._own[op]
+        for block, times in self._entered(op):
+            cost += self._total(block) * times
+        return cost
+
     def _cost_of(self, op: ops.HloOp) -> Cost:
+        """The layers of a model repeat a few ops many times, and the reader interns attributes."""
+        if op.regions or isinstance(op, ops.CustomCallOp | ops.UnknownOp | ops.TupleOp):
+            return self._counted(op)
+        key = (type(op), op.shape, *op.operand_shapes, *op.properties)
+        key += tuple(map(id, op.properties.values()))
+        if (cost := self._of_alike.get(key)) is None:
+            cost = self._of_alike[key] = self._counted(op)
+        return cost
+
+    def _counted(self, op: ops.HloOp) -> Cost:
         if op.shape.is_unbounded or any(shape.is_unbounded for shape in op.operand_shapes):
             raise blame(op, HloError("a dimension without a bound has no cost that can be told"))
         if (flops := own_flops(op)) is None:
@@ -102,6 +167,8 @@ class ModuleCost:
 
     def _entered(self, op: ops.HloOp) -> list[tuple[Block, int]]:
         """The computations that one run of the op enters, and how often."""
+        if not isinstance(op, _ENTERING):
+            return []
         if isinstance(op, ops.LoopOp):
             if op not in self.trips:
                 self.trips[op] = trip_count(op, self._callers)
@@ -110,21 +177,32 @@ class ModuleCost:
             return [*((each, trips + 1) for each in condition), (body, trips)]
         if isinstance(op, ops.ConditionalOp):
             return [(max(op.called_blocks(), key=self._total), 1)]
-        if isinstance(op, ops.CallOp | ops.AsyncStartOp):
-            return [(op.called_blocks()[0], 1)]
-        return []
+        return [(op.called_blocks()[0], 1)]
 
-    def _list(self, block: Block) -> None:
-        """Lists a block once all its callers have been, so that its runs are known."""
-        if not (runs := self._runs[block]):
-            return
-        is_lower_bound = block in self._in_unknown_loop
-        for op in instructions(block):
-            if (own := self._own[op]) != Cost():
-                self.items.append(Item(op, runs, own * runs, is_lower_bound))
-            for inner, times in self._entered(op):
-                self._runs[inner] += runs * times
-                if is_lower_bound or (isinstance(op, ops.LoopOp) and self.trips[op] is None):
-                    self._in_unknown_loop.add(inner)
-                if op.regions:
-                    self._list(inner)
+    @cached_property
+    def _runs(self) -> list[_Runs]:
+        """Each computation that runs, once all its callers have been seen."""
+        listed: list[_Runs] = []
+        contexts: defaultdict[Block, Counter[Context]] = defaultdict(Counter)
+        contexts[self._entry][Context()] = 1
+        in_unknown_loop: set[Block] = set()
+
+        def add(block: Block) -> None:
+            if not (by_context := +contexts[block]):
+                return
+            listed.append(_Runs(block, by_context, block in in_unknown_loop))
+            for op in instructions(block):
+                for inner, times in self._entered(op):
+                    for context, runs in by_context.items():
+                        inside = context.inside(op, self.attributions.of(op.result, context))
+                        is_full = len(contexts[inner]) >= _MOST_CONTEXTS
+                        contexts[inner][Context() if is_full else inside] += runs * times
+                    is_unknown = isinstance(op, ops.LoopOp) and self.trips[op] is None
+                    if is_unknown or block in in_unknown_loop:
+                        in_unknown_loop.add(inner)
+                    if op.regions:
+                        add(inner)
+
+        for block in reversed(self._functions):
+            add(block)
+        return listed

@@ -163,18 +163,20 @@ def _is_read_before_updated(parameter: SSAValue, update: ops.HloOp) -> bool:
 def can_reuse(op: ops.HloOp, operand: Slot, result: Path) -> bool:
     """Whether the op reads each element of an operand before it writes the result's over it."""
     source, target = Place(op.args[operand[0]], operand[1]), Place(op.result, result)
-    if (source.shape.dims, source.shape.nbytes) != (target.shape.dims, target.shape.nbytes):
+    if not source.shape.matches(target.shape):
         return False
     if isinstance(op, ops.FusionOp):
         block = op.calls.block
         output = origin_in_block(root(block), result).value
         parameter = block.args[operand[0]]
-        if operand[1] or layouts_of(parameter) != layouts_of(output):
+        if op.kind == "kCustom" or operand[1] or layouts_of(parameter) != layouts_of(output):
             return False
         if op.shape.is_array and op.shape.size == 1:
             return True
         reached = _in_step_with(parameter, None)
         return reached is not None and (op.shape.is_array or output in reached)
+    if isinstance(op, ops.SortOp):  # It sorts each array where that lies.
+        return result in ((), (operand[0],)) and source.value.has_one_use()
     return _keeps_places(op, source.value)
 
 

@@ -76,6 +76,11 @@ def make_parser() -> ArgumentParser:
     add("--radius", type=cli.count, metavar="N", help="with --around: go N edges far (default: 3)")
     add("--color-by", choices=("kind", "sharding"), help="what colours mean (default: kind)")
     add("--label", metavar="TEXT", help="the title (default: the module's name)")
+    parser.add_argument_group("for the stages cost and memory").add_argument(
+        "--group-by",
+        choices=("source", "scope", "direction"),
+        help="sum by source line, by the model's scopes, or by forward, backward and recomputed",
+    )
     add = parser.add_argument_group("for the stages steps, nests and llvm").add_argument
     add("--cpu", metavar="NAME", help="plan for this CPU, such as x86-64-v3 (default: this one)")
     return parser
@@ -119,6 +124,8 @@ def _check_flags(options: Namespace) -> None:
         need(draws or getattr(options, key) is None, f"{flag} needs --stage=dot, svg or html")
     is_native = stage in ("steps", "nests", "llvm")
     need(is_native or options.cpu is None, "--cpu needs --stage=steps, nests or llvm")
+    has_groups = (stage or "").removesuffix("-json") in ("cost", "memory")
+    need(has_groups or options.group_by is None, "--group-by needs --stage=cost or memory")
     need(options.radius is None or options.around is not None, "--radius needs --around")
     need(options.depth is None or options.instruction, "--depth needs --instruction")
     need(
@@ -128,7 +135,9 @@ def _check_flags(options: Namespace) -> None:
 
 
 def _writes_one_module(stage: str | None) -> bool:
-    return stage == "cost-json" or (stage not in (None, "dot") and STAGES[stage or ""].draws)
+    return stage is not None and (
+        stage.endswith("-json") or (stage != "dot" and STAGES[stage].draws)
+    )
 
 
 def _process(source: Source, passes: Sequence[ModulePass], options: Namespace) -> str:

@@ -39,9 +39,11 @@ STAGES = {
     "svg": Stage(_DRAWING, "that graph laid out (needs the graph extra)"),
     "html": Stage(_DRAWING, "a page to explore a module of any size in, offline"),
     "cost": Stage(
-        "reports.cost_report.write_table", "FLOPs, bytes and memory, by instruction and line"
+        "reports.cost_table.write_table", "FLOPs, bytes and memory, by instruction and line"
     ),
     "cost-json": Stage("reports.cost_report.write_json", "all of those figures, as JSON"),
+    "memory": Stage("reports.memory_table.write_table", "what fills the memory at its peak"),
+    "memory-json": Stage("reports.memory_report.write_json", "all of those arrays, as JSON"),
     "steps": Stage("engines.native_stages.write_steps", "what the native engine runs, in order"),
     "nests": Stage("engines.native_stages.write_nests", "the loops of each of its kernels"),
     "llvm": Stage("engines.native_stages.write_llvm", "the LLVM IR that it generates"),

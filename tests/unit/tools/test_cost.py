@@ -54,7 +54,7 @@ def test_one_instruction(instruction, flops, moved, sent):
 
 
 def test_peak_memory_frees_what_is_dead_and_holds_nothing_inside_a_fusion():
-    chain = "a = f32[100] negate(x) b = f32[100] negate(a) ROOT c = f32[100] negate(b)"
+    chain = "a = f32[100] negate(x) b = f32[100] sine(a) ROOT c = f32[100] add(a, b)"
     module = entry_module(f"x = f32[100] parameter(0) {chain}")
     assert cost_report(module)["peak_memory"] == 3 * 400
     hlo.run_passes(module, "fusion")

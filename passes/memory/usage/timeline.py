@@ -1,0 +1,271 @@
+"""A module's instructions as one sequence of steps, and the steps at which each array is used.
+
+A loop's body stands in the sequence once, and a conditional's branches one after another.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.call_graph import callee_graph, callees_first
+from hlo_dialect.computations import entry, layouts_of, terminator
+from hlo_dialect.errors import HloError
+from hlo_dialect.limits import MAX_NESTING
+from hlo_dialect.ops.base import blame
+from hlo_dialect.ops.control_flow import SHARDING_MARKERS
+from hlo_dialect.ops.values import BarrierOp
+from hlo_dialect.passes.analysis.tracing import Tracer
+from hlo_dialect.passes.memory.aliasing import Slot, aliasing_of, declared_aliases
+from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
+from hlo_dialect.values.layouts import Layout, stored_bytes
+from hlo_dialect.values.shapes import Path, Shape, shape_of
+from hlo_dialect.values.syntax import read_integers
+from hlo_dialect.xdsl_private import nested_ops, operands_of, ops_in
+
+# Calls may multiply as they nest. Past this many steps in all, or this depth, one is not opened.
+_MOST_STEPS = 2_000_000
+_DEEPEST = 2 * MAX_NESTING
+_DONOR = re.compile(r"\(\s*(\d{1,9})\s*,\s*\{([\d,\s]*)\}")
+_RENAMING = (ops.BitcastOp, BarrierOp)
+# Any backend folds these into their readers. A dump that is not compiled yet does not show that.
+_FOLDED_LATER = (ops.BroadcastOp, ops.ReshapeOp)
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    """A part of a value. It lives from the step that writes it to the last that reads it."""
+
+    value: SSAValue
+    path: Path
+    shape: Shape
+    layout: Layout | None
+    nbytes: int
+    first: int
+    last: int
+    reads: list[int] = field(default_factory=list)
+
+
+# The arrays of a value, by path. A token has none, nor has what is never stored.
+Arrays: TypeAlias = dict[Path, Array]
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """An instruction, or an end of the run. A loop or a conditional has several steps."""
+
+    op: ops.HloOp | None
+    # The loop, call or conditional that it is in, and which of that one's computations.
+    caller: Step | None = None
+    branch: int = 0
+    operands: Sequence[Arrays] = ()
+
+
+class Wish(NamedTuple):
+    """`later` needs no memory of its own if it can have that of `earlier`."""
+
+    earlier: Array
+    later: Array
+    # Whether it holds what `earlier` held, so that it would otherwise be a copy.
+    is_same_data: bool = False
+    # Whether its writer works in place, and so may be the last reader of `earlier`.
+    is_in_place: bool = True
+
+
+class Timeline:
+    """Arguments are written at the first step, and results are read at the last."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.is_compiled = heading_attribute(module, "is_scheduled").lower() == "true"
+        self.steps = [Step(None)]
+        self.arrays: list[Array] = []
+        self.constants: dict[SSAValue, Arrays] = {}
+        self.wishes: list[Wish] = []
+        self.unopened: list[ops.HloOp] = []
+        self._steps_of_calls = _steps_of_calls(module)
+        main = entry(module)
+        given = [self._written(parameter) for parameter in main.args]
+        self.arguments = {(n, path): x for n, each in enumerate(given) for path, x in each.items()}
+        returned = self._walk(main, given, None, 0, depth=0)
+        self._step(Step(None, operands=returned))
+        self.results: Arrays = {}
+        values = terminator(main).operands
+        homes = self._donations(module, [self._written(value) for value in values])
+        for path, result in self.results.items():
+            position, inner = (path[0], path[1:]) if len(values) > 1 else (0, path)
+            self._hand_over(returned[position].get(inner), result, homes.get(path))
+        self.donated = set(homes.values())
+
+    def _donations(self, module: ModuleOp, results: list[Arrays]) -> Arrays:
+        """Sets `results`, and gives the argument whose memory each may have."""
+        for position, each in enumerate(results):
+            self.results |= {(position,) * (len(results) > 1) + p: x for p, x in each.items()}
+        declared = declared_aliases(module.attributes.get(f"{MODULE_PREFIX}input_output_alias"))
+        homes = {path: self.arguments[at] for path, at in declared.items() if at in self.arguments}
+        # A donor may serve any result of its size.
+        homeless: dict[int, list[Path]] = {}
+        for path in reversed(self.results):
+            if path not in homes:
+                homeless.setdefault(self.results[path].nbytes, []).append(path)
+        for donor in filter(None, map(self.arguments.get, _donors(module))):
+            if homeless.get(donor.nbytes):
+                homes[homeless[donor.nbytes].pop()] = donor
+        return homes
+
+    def _hand_over(self, computed: Array | None, result: Array, home: Array | None) -> None:
+        """A result is best computed where it belongs. If it cannot be, it is copied there."""
+        if home and computed:
+            self.wishes.append(Wish(home, computed, is_in_place=False))
+        if home:
+            self.wishes.append(Wish(home, result))
+        if computed:
+            self.wishes.append(Wish(computed, result, is_same_data=True))
+
+    def _step(self, step: Step) -> Step:
+        now = len(self.steps)
+        self.steps.append(step)
+        for operand in step.operands:
+            for array in operand.values():
+                array.last = now
+                array.reads.append(now)
+        return step
+
+    def _written(self, value: SSAValue, but: Arrays | None = None) -> Arrays:
+        """New arrays for a value, written at the latest step, but for those that it has already."""
+        arrays, now = dict(but or ()), len(self.steps) - 1
+        for path, shape, layout in _leaves(value):
+            if path not in arrays:
+                nbytes = stored_bytes(shape, layout)
+                arrays[path] = array = Array(value, path, shape, layout, nbytes, now, now)
+                self.arrays.append(array)
+        return arrays
+
+    def _walk(
+        self, block: Block, given: Sequence[Arrays], caller: Step | None, branch: int, depth: int
+    ) -> list[Arrays]:
+        """Adds the steps of a computation, and gives the arrays that it returns."""
+        known: dict[SSAValue, Arrays] = dict(zip(block.args, given, strict=False))
+        operands: list[Arrays] = []
+        for op in ops_in(block):
+            operands = [known.get(operand, {}) for operand in operands_of(op)]
+            if isinstance(op, ops.HloOp):
+                known[op.result] = self._run(op, Step(op, caller, branch, operands), depth)
+            elif op is not block.last_op:
+                self._step(Step(None, caller, branch, operands))
+        return operands
+
+    def _run(self, op: ops.HloOp, step: Step, depth: int) -> Arrays:
+        if (renamed := self._renamed(op, step.operands)) is not None:
+            return renamed
+        if isinstance(op, ops.LoopOp):
+            return self._loop(op, step, depth + 1)
+        if isinstance(op, ops.ConditionalOp):
+            return self._conditional(op, step, depth + 1)
+        if isinstance(op, ops.CallOp | ops.AsyncStartOp):
+            callee = op.called_blocks()[0]
+            if depth < _DEEPEST and len(self.steps) + self._steps_of_calls[callee] < _MOST_STEPS:
+                return self._call(op, callee, step, depth + 1)
+            self.unopened.append(op)
+        self._step(step)
+        kept: Arrays = {}
+        updated: Arrays = {}
+        for path, origin in aliasing_of(op).results.items():
+            position, inner = origin.slots[0]
+            if position < len(step.operands) and (source := step.operands[position].get(inner)):
+                (updated if origin.is_written else kept)[path] = source
+        arrays = self._written(op.result, kept)
+        self.wishes += [Wish(x, arrays[path]) for path, x in updated.items() if path in arrays]
+        return arrays
+
+    def _renamed(self, op: ops.HloOp, operands: Sequence[Arrays]) -> Arrays | None:
+        """The arrays of an op that writes none."""
+        if isinstance(op, ops.TupleOp):
+            return _packed(operands)
+        if isinstance(op, ops.GetTupleElementOp):
+            packed, index = operands[0], op.index
+            found = ((path, packed.get((index, *path))) for path, _, _ in _leaves(op.result))
+            return {path: array for path, array in found if array}
+        if isinstance(op, ops.ConstantOp):
+            if op.result not in self.constants:
+                self.constants[op.result] = self._written(op.result)
+            return self.constants[op.result]
+        if isinstance(op, _RENAMING) or (isinstance(op, ops.CopyOp) and op.shape.is_tuple):
+            return operands[0]
+        is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
+        if is_marker and op.shape.leaves():
+            return operands[0] if len(operands) == 1 else _packed(operands)
+        if not self.is_compiled and isinstance(op, (*_FOLDED_LATER, ops.IotaOp)):
+            return operands[0] if operands else {}
+        return None
+
+    def _call(self, op: ops.HloOp, callee: Block, step: Step, depth: int) -> Arrays:
+        returned = self._walk(callee, step.operands, step, 0, depth)
+        result = returned[0] if len(returned) == 1 else _packed(returned)
+        return result if isinstance(op, ops.CallOp) else _packed([_packed(step.operands), result])
+
+    def _loop(self, op: ops.LoopOp, step: Step, depth: int) -> Arrays:
+        """Each part of the state has one place, for all trips. What never changes stays put."""
+        (initial,) = self._step(step).operands
+        paths = [path for path, _, _ in _leaves(op.result)]
+        invariant = {p: initial[p] for p in paths if p in initial and Tracer().is_invariant(op, p)}
+        state = self._written(op.result, invariant)
+        changing = [path for path in paths if path not in invariant]
+        self.wishes += [Wish(initial[p], state[p], True) for p in changing if p in initial]
+        if isinstance(op, ops.WhileOp):
+            self._walk(op.condition.block, [state], step, 0, depth)
+        (following,) = self._walk(op.body_block, [state], step, 0, depth)
+        self._step(Step(op, step.caller, step.branch, [following, invariant]))
+        final = self._written(op.result, invariant)
+        for path in changing:
+            self._hand_over(following.get(path), final[path], state[path])
+        return final
+
+    def _conditional(self, op: ops.ConditionalOp, step: Step, depth: int) -> Arrays:
+        selector, *operands = step.operands
+        self._step(Step(op, step.caller, step.branch, [selector]))
+        outcomes = []
+        for branch, (region, operand) in enumerate(zip(op.regions, operands, strict=True)):
+            (outcome,) = self._walk(region.block, [operand], step, branch, depth)
+            self._step(Step(op, step, branch, [outcome]))
+            outcomes.append(outcome)
+        self._step(Step(op, step.caller, step.branch))
+        result = self._written(op.result)
+        for outcome in outcomes:
+            self.wishes += [Wish(x, result[path], True) for path, x in outcome.items()]
+        return result
+
+
+def _leaves(value: SSAValue) -> list[tuple[Path, Shape, Layout | None]]:
+    shape, layouts = shape_of(value), layouts_of(value)
+    if shape.is_unbounded:
+        error = HloError("a dimension without a bound takes memory that cannot be told")
+        raise blame(value.owner, error) if isinstance(value.owner, ops.HloOp) else error
+    if shape.is_array:
+        return [((), shape, layouts[0] if layouts else None)]
+    leaves = enumerate(shape.indexed_leaves())
+    return [(path, x, layouts[n] if layouts else None) for n, (path, x) in leaves if x.is_array]
+
+
+def _packed(elements: Sequence[Arrays]) -> Arrays:
+    return {(n, *path): array for n, each in enumerate(elements) for path, array in each.items()}
+
+
+def _donors(module: ModuleOp) -> Iterator[Slot]:
+    for number, path in _DONOR.findall(heading_attribute(module, "buffer_donor")):
+        yield int(number), read_integers(path)
+
+
+def _steps_of_calls(module: ModuleOp) -> dict[Block, int]:
+    """For each function, a bound on its steps with all calls opened."""
+    graph = callee_graph(module)
+    steps: dict[FuncOp, int] = {}
+    for function in callees_first(graph):
+        steps[function] = len(nested_ops(function)) + sum(steps[x] for x in graph[function])
+    return {each.body.block: count for each, count in steps.items() if each.body.blocks}

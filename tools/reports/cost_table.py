@@ -1,0 +1,71 @@
+"""`hlo-opt --stage=cost`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.interpreters.budget import spell_bytes
+from hlo_dialect.tools.reports.cost_report import cost_report
+from hlo_dialect.tools.reports.grouping import Figures, group_lines
+from hlo_dialect.tools.reports.rows import Row, named
+
+_ROWS = 10
+_RANKINGS = {
+    "flops": "most FLOPs",
+    "bytes_moved": "most bytes moved",
+    "collective_bytes": "most collective bytes",
+}
+_GROUP_TITLES = {"source": "source lines", "scope": "scopes", "direction": "directions"}
+
+
+def write_table(module: ModuleOp, options: Namespace) -> str:
+    return "".join(f"{line}\n" for line in _lines(cost_report(module), options.group_by))
+
+
+def _lines(report: Row, group_by: str | None) -> Iterator[str]:
+    yield from _totals(report)
+    for key, title in _RANKINGS.items() if group_by is None else ():
+        ranked = sorted(report["instructions"], key=lambda row: -row[key])[:_ROWS]
+        if report[key]:
+            yield _heading(title)
+            yield from (_line(key, report[key], row, named(row)) for row in ranked if row[key])
+    if group_by or report["source_lines"]:
+        group_by, totals = group_by or "source", {key: report[key] for key in _RANKINGS}
+        yield _heading(_GROUP_TITLES[group_by], runs="")
+        yield from group_lines(report, group_by, totals, partial(_line, "flops", report["flops"]))
+    unknown = [row for row in report["loops"] if row["trips"] is None]
+    yield from _listed("trips unknown, counted as one (marked +)", unknown)
+    yield from _listed("FLOPs unknown, counted as none", report["uncounted"])
+
+
+def _totals(report: Row) -> Iterator[str]:
+    more = " or more" * report["is_lower_bound"]
+    yield f"FLOPs             {report['flops']:,}{more}"
+    yield f"bytes moved       {spell_bytes(report['bytes_moved'])}{more}"
+    yield f"collective bytes  {spell_bytes(report['collective_bytes'])}{more}"
+    where = f", at {named(report['peak_at'])}" if report["peak_at"] else ""
+    parameters = f"{spell_bytes(report['parameter_bytes'])} of parameters"
+    yield f"peak memory       {spell_bytes(report['peak_memory'])}, with {parameters}{where}"
+
+
+def _heading(title: str, runs: str = "runs") -> str:
+    return f"\n{'%':>5} {'FLOPs':>19} {'moved':>11} {'sent':>11} {runs:>9}  {title}"
+
+
+def _line(key: str, total: int, row: Figures, label: str) -> str:
+    runs = f"{row['runs']:,}" if "runs" in row else ""
+    moved, sent = spell_bytes(row["bytes_moved"]), spell_bytes(row["collective_bytes"])
+    figures = f"{100 * row[key] / (total or 1):5.1f} {row['flops']:19,} {moved:>11} {sent:>11}"
+    return f"{figures} {runs:>9}{'+' if row.get('is_lower_bound') else ' '} {label}"
+
+
+def _listed(title: str, rows: Sequence[Row]) -> Iterator[str]:
+    if rows:
+        yield f"\n{title}:"
+    yield from (f"  {named(row)}" for row in rows[:_ROWS])
+    if rows[_ROWS:]:
+        yield f"  and {len(rows) - _ROWS} more"

@@ -1,0 +1,94 @@
+"""What fills the memory, as plain data: `hlo-opt --stage=memory-json`."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.analysis.attribution import Attribution, Attributions, Context
+from hlo_dialect.computations import computations, get_attribute
+from hlo_dialect.passes.memory.usage import Held, MemoryUse, memory_use
+from hlo_dialect.passes.memory.usage.timeline import Array, Step
+from hlo_dialect.spelling import heading_attribute
+from hlo_dialect.structure import collector_paused
+from hlo_dialect.tools.reports.grouping import groups
+from hlo_dialect.tools.reports.rows import Row, identity
+from hlo_dialect.values.layouts import spell_shape
+
+
+def write_json(module: ModuleOp, options: Namespace) -> str:
+    return json.dumps(memory_report(module), indent=1) + "\n"
+
+
+@collector_paused()
+def memory_report(module: ModuleOp) -> Row:
+    use = memory_use(module)
+    names, peak = StepNames(use), use.peak_step
+    held = use.live_at(peak)
+    live = [_held_row(each, use, names) for each in held]
+    made_here = (each.array for each in held if each.array.first)
+    return {
+        "peak_memory": use.peak_memory,
+        "argument_bytes": use.argument_bytes,
+        "result_bytes": use.result_bytes,
+        "temporary_bytes": use.temporary_bytes,
+        "donated_bytes": use.donated_bytes,
+        "constant_bytes": use.constant_bytes,
+        "other_memory_spaces": {str(space): size for space, size in use.other_spaces.items()},
+        "is_compiled": use.is_compiled,
+        "is_yet_to_be_partitioned": not use.is_compiled and _has_tiled_values(module),
+        "unopened_calls": [identity(op.result, Attribution()) for op in use.unopened],
+        "peak_at": names.row(peak),
+        "peak_step": peak,
+        "live_bytes": use.live_bytes,
+        "live": live,
+        **groups((names.maker(array), {"bytes": array.nbytes}) for array in made_here),
+    }
+
+
+def _held_row(held: Held, use: MemoryUse, names: StepNames) -> Row:
+    array, is_returned = held.array, held.last == len(use.steps) - 1
+    return {
+        "bytes": array.nbytes,
+        "padding_bytes": max(array.nbytes - array.shape.nbytes, 0),
+        "shape": spell_shape(array.shape, (array.layout,)) if array.layout else str(array.shape),
+        "kind": "argument" if not array.first else "result" if is_returned else "temporary",
+        "is_in_donated_memory": held.buffer.is_argument and held.buffer.is_writable,
+        "made_by": identity(array.value, names.maker(array)),
+        "index": list(array.path),
+        "needed_last_by": names.row(held.last),
+    }
+
+
+def _has_tiled_values(module: ModuleOp) -> bool:
+    """Whether shardings, or Shardy's notes, say that each device will hold only a part."""
+    if "xla.sdy.meshes" in heading_attribute(module, "frontend_attributes"):
+        return True
+    shardings = (get_attribute(x, "sharding") for each in computations(module) for x in each.args)
+    return any("devices=" in str(sharding) for sharding in set(shardings))
+
+
+class StepNames:
+    """The steps of a run in the user's terms."""
+
+    def __init__(self, use: MemoryUse) -> None:
+        self._steps = use.steps
+        self._attributions = Attributions()
+
+    def row(self, number: int) -> Row | None:
+        """None for the start and the end."""
+        step = self._steps[number]
+        if step.op is None:
+            return None
+        return identity(step.op.result, self._attributions.of(step.op.result, self._context(step)))
+
+    def maker(self, array: Array) -> Attribution:
+        return self._attributions.of(array.value, self._context(self._steps[array.first]))
+
+    def _context(self, step: Step) -> Context:
+        if step.caller is None or (op := step.caller.op) is None:
+            return Context()
+        outer = self._context(step.caller)
+        return outer.inside(op, self._attributions.of(op.result, outer))

@@ -1,0 +1,108 @@
+"""`hlo-opt --stage=memory`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.errors import printable
+from hlo_dialect.interpreters.budget import spell_bytes
+from hlo_dialect.tools.reports.grouping import Figures, group_lines
+from hlo_dialect.tools.reports.memory_report import memory_report
+from hlo_dialect.tools.reports.rows import Row, counted, named
+from hlo_dialect.values.syntax import joined
+
+_ROWS = 15
+
+
+def write_table(module: ModuleOp, options: Namespace) -> str:
+    return "".join(f"{line}\n" for line in _lines(memory_report(module), options.group_by))
+
+
+def _lines(report: Row, group_by: str | None) -> Iterator[str]:
+    yield from _totals(report)
+    live = report["live"]
+    total = _sum(live)
+    where = f", at {named(report['peak_at'])}" if report["peak_at"] else ""
+    yield f"\nmost live at once: {spell_bytes(total)} in {counted(len(live), 'array')}{where}"
+    if padding := _sum(live, "padding_bytes"):
+        yield f"{spell_bytes(padding)} of that is padding, which fills up the tiles of layouts"
+    if group_by:
+        given = _sum([row for row in live if row["kind"] == "argument"])
+        line = partial(_group_line, total)
+        yield f"\n{'%':>5} {'size':>11}  {group_by}"
+        yield from group_lines(report, group_by, {"bytes": total - given}, line)
+        yield line({"bytes": given}, "(arguments)")
+    elif live:
+        yield from _array_lines(live, total)
+    yield from (f"\nnote: {note}" for note in _notes(report))
+
+
+def _sum(rows: Sequence[Row], key: str = "bytes") -> int:
+    return sum(row[key] for row in rows)
+
+
+def _totals(report: Row) -> Iterator[str]:
+    donated = spell_bytes(report["donated_bytes"])
+    beside = f", and {donated} in the place of donated arguments" * bool(report["donated_bytes"])
+    yield f"peak memory    {spell_bytes(report['peak_memory'])}"
+    yield f"  arguments    {spell_bytes(report['argument_bytes'])}"
+    yield f"  results      {spell_bytes(report['result_bytes'])}{beside}"
+    yield f"  temporaries  {spell_bytes(report['temporary_bytes'])}"
+    if report["constant_bytes"]:
+        yield f"not counted    {spell_bytes(report['constant_bytes'])} of constants"
+    for space, size in report["other_memory_spaces"].items():
+        yield f"not counted    {spell_bytes(size)} in memory space S({space})"
+
+
+def _group_line(total: int, row: Figures, label: str) -> str:
+    return f"{100 * row['bytes'] / (total or 1):5.1f} {spell_bytes(row['bytes']):>11}  {label}"
+
+
+def _array_lines(live: Sequence[Row], total: int) -> Iterator[str]:
+    """Arrays of one kind and shape from one source line, such as each layer has, share a row."""
+    alike = defaultdict(list)
+    for row in live:
+        alike[row["kind"], row["shape"], row["made_by"]["source"]].append(row)
+    ranked = sorted(alike.values(), key=_sum, reverse=True)
+    yield f"\n{'%':>5} {'size':>11}  what"
+    for rows in ranked[:_ROWS]:
+        what, *details = _description(rows)
+        yield _group_line(total, {"bytes": _sum(rows)}, what)
+        yield from (f"{'':21}{detail}" for detail in details)
+    if rest := [row for rows in ranked[_ROWS:] for row in rows]:
+        yield _group_line(total, {"bytes": _sum(rest)}, f"({len(rest):,} more)")
+
+
+def _description(rows: Sequence[Row]) -> Iterator[str]:
+    first, maker = rows[0], rows[0]["made_by"]
+    many, example = (f"{len(rows):,} x ", "the first is ") if rows[1:] else ("", "")
+    padding = _sum(rows, "padding_bytes")
+    padded = f", of which {spell_bytes(padding)} is padding" * bool(padding)
+    donated = first["kind"] == "argument" and all(row["is_in_donated_memory"] for row in rows)
+    yield f"{many}{printable(first['shape'])} {'donated ' * donated}{first['kind']}{padded}"
+    made = _instruction(maker, f"{{{joined(first['index'])}}}" * bool(first["index"]))
+    yield f"{example}{'' if first['kind'] == 'argument' else 'made by '}{made}"
+    if first["kind"] == "temporary" and first["needed_last_by"]:
+        yield f"needed last by {_instruction(first['needed_last_by'])}"
+
+
+def _instruction(row: Row, index: str = "") -> str:
+    name = f"%{row['name']}{index}" if row["name"] else row["opcode"]
+    return printable("  ".join(filter(None, [name, row["source"], row["op_name"]])))
+
+
+def _notes(report: Row) -> Iterator[str]:
+    if not report["is_compiled"]:
+        yield (
+            "the module is not compiled yet. Fusion and scheduling will change these figures; "
+            "jax.jit(f).lower(x).compile().as_text() gives the one that runs"
+        )
+    if report["is_yet_to_be_partitioned"]:
+        yield "the module is not partitioned yet, so these are whole arrays, not one device's tiles"
+    if calls := report["unopened_calls"]:
+        yield f"calls nest too often to be followed, so what {named(calls[0])} needs is left out"
