@@ -14,7 +14,7 @@ import numpy as np
 from hlo_dialect.errors import HloError, clipped, require
 from hlo_dialect.limits import MAX_DEVICES
 from hlo_dialect.values.element_types import Array
-from hlo_dialect.values.syntax import read_integers
+from hlo_dialect.values.syntax import joined, read_integers
 
 _NAME = r"""('[^']*'|"[^"]*")"""
 _AXIS = re.compile(rf"{_NAME}\s*=\s*(\d{{1,18}})")
@@ -57,6 +57,14 @@ class Mesh:
     @property
     def size(self) -> int:
         return math.prod(size for _, size in self.axes)
+
+    @property
+    def whole_axes(self) -> list[AxisPart]:
+        return [AxisPart(name, 1, size) for name, size in self.axes]
+
+    def __str__(self) -> str:
+        axes = ",".join(f'"{name}"={size}' for name, size in self.axes)
+        return f"[{axes}]" + f", device_ids=[{joined(self.device_ids)}]" * bool(self.device_ids)
 
     def parts(self, text: str) -> list[AxisPart]:
         """The axes that `{'x', 'y':(1)2}` names."""

@@ -59,6 +59,24 @@ class DeviceGrid:
         )
 
     @staticmethod
+    def of(devices: Array) -> DeviceGrid:
+        """As an iota if the array is one, so that the spelling does not grow with it."""
+        flat, runs, covered = devices.ravel(), list[tuple[int, int]](), 1
+        # From the minor end, each run of equal steps is one dimension of the iota.
+        while covered < flat.size:
+            step, along = int(flat[covered]), flat[::covered]
+            strays = np.flatnonzero(along != step * np.arange(len(along)))
+            runs.insert(0, (step, max(int(strays[0]) if strays.size else len(along), 2)))
+            covered *= runs[0][1]
+        counted = sorted(runs, reverse=True)
+        if covered == flat.size > 1 and len(set(runs)) == len(runs):
+            order = tuple(map(counted.index, runs)) if counted != runs else ()
+            iota = DeviceGrid(devices.shape, (), tuple(size for _, size in counted), order)
+            if np.array_equal(iota.to_array(), devices):
+                return iota
+        return DeviceGrid(devices.shape, tuple(flat.tolist()))
+
+    @staticmethod
     def parse(text: str) -> DeviceGrid:
         if not (found := _DEVICES.fullmatch(text)):
             raise HloError(f"expected devices such as [2,4]<=[8], found '{clipped(text)}'")

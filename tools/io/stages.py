@@ -44,6 +44,7 @@ STAGES = {
     "cost-json": Stage("reports.cost_report.write_json", "all of those figures, as JSON"),
     "memory": Stage("reports.memory_table.write_table", "what fills the memory at its peak"),
     "memory-json": Stage("reports.memory_report.write_json", "all of those arrays, as JSON"),
+    "collectives": Stage("reports.collective_table.write_table", "what devices send, and why"),
     "steps": Stage("engines.native_stages.write_steps", "what the native engine runs, in order"),
     "nests": Stage("engines.native_stages.write_nests", "the loops of each of its kernels"),
     "llvm": Stage("engines.native_stages.write_llvm", "the LLVM IR that it generates"),

@@ -1,0 +1,229 @@
+"""Reading what GSPMD's and Shardy's annotations say of an array, and writing ours."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from hlo_dialect.attributes import HloAttr
+from hlo_dialect.computations import attributes_of, get_attribute
+from hlo_dialect.errors import HloError, clipped, require
+from hlo_dialect.passes.spmd.tiles.axes import Axes, size_of, without
+from hlo_dialect.passes.spmd.tiles.mesh_names import heading_notes, shardy_meshes
+from hlo_dialect.passes.spmd.tiles.tilings import Tiling, Tilings
+from hlo_dialect.values.meshes import Mesh
+from hlo_dialect.values.metadata import Metadata
+from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.values.sharding import DeviceGrid, Sharding
+from hlo_dialect.values.syntax import read_integers
+
+SHARDY_PREFIX = "xla.sdy."
+SHARDY_SHARDING = "xla.sdy.sharding"
+# The frontend attribute in which a collective says why it is there.
+REASON_NOTE = "spmd_reason"
+# The metadata of a sharding that propagation found. Any other sharding is the user's.
+INFERRED = Metadata(op_type="inferred")
+
+_AXES = r"\{[^{}]*\}"
+_DIMENSIONS = rf"\[\s*(?P<dims>(?:{_AXES}(?:p\d+)?[\s,]*)*)\]"
+_SHARDY = re.compile(
+    rf"<\s*(?:@(?P<name>[^\s,]+)|mesh<(?P<mesh>[^<>]*)>)\s*,\s*{_DIMENSIONS}(?P<rest>[^<>]*)>"
+)
+_NAMED_DIMENSIONS = re.compile(rf",\s*{_DIMENSIONS}")
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """What a module says of one array."""
+
+    tiling: Tiling
+    # The dimensions that may be cut further, and the axes that may not be used for that.
+    open: frozenset[int] = frozenset()
+    barred: Axes = ()
+    # The axes along which the program is written for one device, as in a `shard_map`.
+    manual: Axes = ()
+    # The only device that has it.
+    device: int | None = None
+    # Names the values that are to be sharded alike.
+    group: str | None = None
+    is_inferred: bool = False
+
+
+class Annotations:
+    """Reads and writes the shardings of one module."""
+
+    def __init__(self, module: ModuleOp, tilings: Tilings) -> None:
+        self.tilings, self.devices = tilings, tilings.devices
+        self.heading = heading_notes(module)
+        self._meshes = shardy_meshes(self.heading)
+        self._read: dict[object, list[Annotation | None]] = {}
+        self._written: dict[object, Sharding] = {}
+        # First, so that other shardings are read in terms of their axes.
+        for mesh in self._meshes.values():
+            if mesh.size == self.devices.count:
+                self._axes_by_name(mesh, "")
+
+    def of_value(self, value: SSAValue, shape: Shape | None = None) -> list[Annotation | None]:
+        """One for each leaf, or none at all. Shardy's says more than GSPMD's, so it comes first."""
+        attributes = attributes_of(value)
+        if "sharding" not in attributes and "frontend_attributes" not in attributes:
+            return []
+        shape = shape or shape_of(value)
+        if (text := note_on(value, SHARDY_SHARDING)) is not None:
+            return self.of_shardy(text, shape)
+        if not isinstance(attribute := attributes.get("sharding"), HloAttr):
+            return []
+        unspecified = re.search(r"unspecified_dims=\[([\d,\s]*)\]", _config_of(value))
+        key = (attribute.spelling, shape, unspecified and unspecified[1])
+        if key not in self._read:
+            open_dims = frozenset(read_integers(unspecified[1]) if unspecified else ())
+            found = self._of_sharding(attribute.data, shape)
+            self._read[key] = [each and replace(each, open=each.open | open_dims) for each in found]
+        return self._read[key]
+
+    def of_shardy(self, text: str, shape: Shape) -> list[Annotation | None]:
+        if (text, shape) not in self._read:
+            found, leaves = list(_SHARDY.finditer(text)), shape.leaves() or [shape]
+            found *= len(leaves) if len(found) == 1 else 1
+            require(len(found) == len(leaves), "'{}' is not a sharding of {}", clipped(text), shape)
+            self._read[text, shape] = list(map(self._of_shardy_leaf, found, leaves))
+        return self._read[text, shape]
+
+    def manual_axes(self, names: str, shardings: str) -> Axes:
+        """Those that Shardy names on a manual region's border, beside these shardings."""
+        found = _SHARDY.search(shardings)
+        return self._axes_by_name(self._mesh_of(found), names) if found else ()
+
+    def _mesh_of(self, found: re.Match[str]) -> Mesh:
+        if found["name"] is None:
+            return Mesh.parse(found["mesh"])
+        require(found["name"] in self._meshes, "the module has no mesh @{}", clipped(found["name"]))
+        return self._meshes[found["name"]]
+
+    def _of_shardy_leaf(self, found: re.Match[str], shape: Shape) -> Annotation:
+        mesh, dims = self._mesh_of(found), re.findall(_AXES, found["dims"])
+        if not mesh.axes and mesh.device_ids:
+            return self._on_device(mesh.device_ids[0], shape)
+        require(
+            len(dims) == shape.rank,
+            "the sharding {} cuts {} dimensions, but {} has {}",
+            *(clipped(found[0]), len(dims), shape, shape.rank),
+        )
+        listed = dict(re.findall(rf"(\w+)\s*=\s*({_AXES})", found["rest"]))
+        unknown = sorted(set(listed) - {"replicated", "unreduced"})
+        require(not unknown, "the sharding has '{}' axes, which is not known", ", ".join(unknown))
+        barred, pending, *cuts = (
+            self._axes_by_name(mesh, each)
+            for each in (listed.get("replicated", ""), listed.get("unreduced", ""), *dims)
+        )
+        tiling = self.tilings.of(cuts, pending)
+        is_sound = self.devices.are_independent(tiling.axes + pending + barred)
+        require(is_sound, "the sharding {} uses an axis twice", clipped(found[0]))
+        return Annotation(tiling, _open_among(dims), barred)
+
+    def _axes_by_name(self, mesh: Mesh, text: str) -> Axes:
+        if not mesh.axes:
+            return ()
+        self._check_count(mesh.size, "its mesh")
+        parts = mesh.parts(text)
+        grid = mesh.devices_by(parts or mesh.whole_axes)
+        self._check_numbers(grid.ravel().tolist() if mesh.device_ids else [], "its mesh")
+        _, *axes = self.devices.axes_of_grid(grid)
+        return sum(axes, ()) if parts else ()
+
+    def _of_sharding(self, sharding: Sharding, shape: Shape) -> list[Annotation | None]:
+        if not shape.elements:
+            (leaf, *_) = sharding.elements or [sharding]
+            return [] if leaf.kind == "tuple" else [self._of_leaf(leaf, shape)]
+        leaves = shape.leaves()
+        if len(sharding.elements) == len(leaves):
+            return list(map(self._of_leaf, sharding.elements, leaves))
+        return [
+            each
+            for position, element in enumerate(shape.elements)
+            if element.leaves()
+            for each in self._of_sharding(sharding.for_element(shape, position), element)
+        ]
+
+    def _of_leaf(self, spelled: Sharding, shape: Shape) -> Annotation | None:
+        sharding, whole = spelled.without_mesh(), self.tilings.whole(shape.rank)
+        group = spelled.shard_group and str(spelled.shard_group[1])
+        if sharding.kind == "unknown":
+            return Annotation(whole, frozenset(range(shape.rank)), group=group) if group else None
+        if sharding.device is not None:
+            return self._on_device(sharding.device, shape)
+        dims, subgroups = whole.dims, {sharding.kind: self.devices.others(())}
+        if sharding.grid:
+            grid = sharding.grid.to_array()
+            self._check_count(grid.size, f"the sharding {clipped(str(spelled))}")
+            self._check_numbers(list(sharding.grid.listed), "its sharding")
+            axes, rank = self.devices.axes_of_grid(grid), len(sharding.tile_counts)
+            dims = tuple(axes[:rank]) if shape.is_array else ()
+            subgroups = dict(zip(sharding.subgroups, axes[rank:], strict=True))
+            unknown = sorted(set(sharding.subgroups) - {"replicated", "manual", "unreduced"})
+            require(not unknown, "a sharding's last tiles cannot be '{}'", ", ".join(unknown))
+        named = _NAMED_DIMENSIONS.search(spelled.mesh)
+        return Annotation(
+            self.tilings.of(dims, subgroups.get("unreduced", ())),
+            _open_among(re.findall(_AXES, named["dims"] if named else "")),
+            manual=subgroups.get("manual", ()),
+            group=group,
+            is_inferred=INFERRED in spelled.metadata,
+        )
+
+    def _on_device(self, device: int, shape: Shape) -> Annotation:
+        self._check_numbers([device], "its sharding")
+        return Annotation(self.tilings.whole(shape.rank), device=device)
+
+    def _check_count(self, count: int, what: str) -> None:
+        expected = self.devices.count
+        require(count == expected, "{} is for {} devices, but there are {}", what, count, expected)
+
+    def _check_numbers(self, numbers: list[int], what: str) -> None:
+        last = self.devices.count - 1
+        if strays := [each for each in numbers if not 0 <= each <= last]:
+            raise HloError(f"{what} names the device {strays[0]}, but they go from 0 to {last}")
+        require(len(set(numbers)) == len(numbers), "{} repeats a device", what)
+
+    def spelled(self, tiling: Tiling, manual: Axes = (), *, is_inferred: bool = False) -> Sharding:
+        if (key := (tiling, manual, is_inferred)) not in self._written:
+            sharding = self._spelled(tiling, manual)
+            self._written[key] = replace(sharding, metadata=(INFERRED,) * is_inferred)
+        return self._written[key]
+
+    def _spelled(self, tiling: Tiling, manual: Axes) -> Sharding:
+        used = tiling.axes + manual + tiling.pending
+        if not used or size_of(manual) == self.devices.count:
+            return Sharding("manual" if used else "replicated")
+        sizes = {"manual": size_of(manual), "unreduced": size_of(tiling.pending)}
+        sizes["replicated"] = self.devices.count // size_of(used)
+        subgroups = {name: size for name, size in sizes.items() if size > 1}
+        grid = self.devices.grid(used).reshape(*tiling.counts, *subgroups.values())
+        return Sharding("tiled", grid=DeviceGrid.of(grid), subgroups=tuple(subgroups))
+
+    def inside(self, annotation: Annotation, manual: Axes) -> Annotation:
+        """As a region that is manual along these axes sees it."""
+        dims = [without(axes, manual) for axes in annotation.tiling.dims]
+        tiling = self.tilings.of(dims, without(annotation.tiling.pending, manual))
+        require(
+            self.devices.are_independent(tiling.axes + tiling.pending + manual),
+            "its sharding does not fit the mesh of the manual region that it is in",
+        )
+        return annotation if tiling is annotation.tiling else replace(annotation, tiling=tiling)
+
+
+def note_on(value: SSAValue, key: str) -> str | None:
+    """One of its frontend attributes."""
+    notes = get_attribute(value, "frontend_attributes")
+    return notes.get(key) if notes else None
+
+
+def _config_of(value: SSAValue) -> str:
+    return get_attribute(value, "backend_config") or ""
+
+
+def _open_among(dims: list[str]) -> frozenset[int]:
+    return frozenset(d for d, axes in enumerate(dims) if re.search(r"\?\s*\}", axes))
