@@ -26,14 +26,20 @@ def warn_of_op(op: ops.HloOp) -> None:
 
 def warn_of_module(module: ModuleOp) -> None:
     """For every op, since an engine may stand in for some, such as a sort's comparator."""
+    warn_of_headings(module)
+    for op in nested_ops(module):
+        if isinstance(op, ops.HloOp):
+            warn_of_op(op)
+
+
+def warn_of_headings(module: ModuleOp) -> None:
+    """For the module, its computations and their parameters."""
     for key, attribute in module.attributes.items():
         name = key.removeprefix(MODULE_PREFIX)
         if isinstance(attribute, HloAttr) and name not in HEADING_ATTRIBUTES:
             _warn("the module", f"{name}={attribute.spelling}")
     for op in nested_ops(module):
-        if isinstance(op, ops.HloOp):
-            warn_of_op(op)
-        elif isinstance(op, FuncOp | ops.ReturnOp):
+        if isinstance(op, FuncOp | ops.ReturnOp):
             _warn_of_any("a computation", op.attributes, _HINTS_OF_COMPUTATIONS)
             for parameter in op.properties.get("arg_attrs", ()):  # type: ignore[union-attr]
                 _warn_of_any("parameter", parameter.data, HINTS_OF_EVERY_OP)

@@ -8,6 +8,7 @@ BUILT_IN = {
     "call-inliner": "simplify.call_inliner.CallInliner",
     "complex-expander": "lowering.complex_expander.ComplexExpander",
     "constant_folding": "simplify.constant_folding.ConstantFolding",
+    "convert-hlo-to-linalg": "lowering.linalg.ConvertHloToLinalg",
     "copy-insertion": "memory.copy_insertion.CopyInsertion",
     "cse": "simplify.cse.CommonSubexpressionElimination",
     "dce": "simplify.dce.DeadCodeElimination",

@@ -35,6 +35,7 @@ STAGES = {
     "hlo": Stage("io.stages.write_hlo", "HLO text, which XLA reads"),
     "mlir": Stage("io.stages.write_mlir", "this dialect's MLIR"),
     "stablehlo": Stage("xla.jax_bridge.write_stablehlo", "StableHLO (needs the jax extra)"),
+    "linalg": Stage("io.linalg_stage.write_linalg", "MLIR's linalg on tensors, for its back ends"),
     "dot": Stage(_DRAWING, "a graph in Graphviz's language"),
     "svg": Stage(_DRAWING, "that graph laid out (needs the graph extra)"),
     "html": Stage(_DRAWING, "a page to explore a module of any size in, offline"),

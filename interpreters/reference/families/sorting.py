@@ -139,10 +139,18 @@ def _network_order(less: Applied, rows: Sequence[Array]) -> Array:
     return order
 
 
+def network_masks(length: int) -> list[int]:
+    """One for each stage, which puts the elements at `i` and `i ^ mask` in order."""
+    return [
+        mask
+        for level in range((length - 1).bit_length())
+        for mask in ((2 << level) - 1, *(1 << bit for bit in reversed(range(level))))
+    ]
+
+
 def _network(length: int) -> Iterator[tuple[Array, Array]]:
     positions = np.arange(length)
-    for level in range((length - 1).bit_length()):
-        for mask in ((2 << level) - 1, *(1 << bit for bit in reversed(range(level)))):
-            partners = positions ^ mask
-            paired = (positions < partners) & (partners < length)
-            yield positions[paired], partners[paired]
+    for mask in network_masks(length):
+        partners = positions ^ mask
+        paired = (positions < partners) & (partners < length)
+        yield positions[paired], partners[paired]

@@ -1,0 +1,111 @@
+"""Loops, branches, calls and functions. Their blocks move over, and are converted there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import DenseArrayBase, i64
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.computations import root, terminator
+from hlo_dialect.passes.lowering.linalg.casts import (
+    lowered_types,
+    replace_value,
+    tensors,
+    tensors_of_all,
+)
+from hlo_dialect.passes.lowering.linalg.code import Code, tensor_types
+from hlo_dialect.passes.lowering.linalg.scalars import Body, name_of
+from hlo_dialect.passes.lowering.linalg.structured import scalar_of
+from hlo_dialect.values.element_types import PRED, S32
+from hlo_dialect.values.shapes import Shape
+from hlo_dialect.xdsl_private import ops_in
+
+
+def _moved(block: Block, leaves: Sequence[SSAValue], code: Code) -> Sequence[SSAValue]:
+    """Move a computation of one parameter to the end of `code`, and give its results."""
+    replace_value(block.args[0], leaves, code)
+    results = tensors(root(block))
+    block.erase_op(terminator(block))
+    for op in ops_in(block):
+        code.adopt(block.detach_op(op))
+    return results
+
+
+def while_(op: ops.WhileOp, code: Code) -> Sequence[SSAValue]:
+    def condition(code: Code, *state: SSAValue) -> Operation:
+        (goes_on,) = _moved(op.condition.block, state, code)
+        return scf.ConditionOp(code.element(goes_on), *state)
+
+    def body(code: Code, *state: SSAValue) -> Operation:
+        return scf.YieldOp(*_moved(op.body.block, state, code))
+
+    types = tensor_types(op.shape)
+    regions = code.region(types, condition), code.region(types, body)
+    return code.insert(scf.WhileOp(tensors(op.init), types, *regions)).results
+
+
+def for_(op: ops.ForOp, code: Code) -> Sequence[SSAValue]:
+    """The counter is computed from the number of the trip, and is not carried."""
+    position = len(Shape.tuple_of(op.shape.elements[: op.induction_variable]).leaves())
+
+    def without_counter(state: Sequence[SSAValue]) -> list[SSAValue]:
+        return [*state[:position], *state[position + 1 :]]
+
+    def with_counter(code: Code, trips: SSAValue, *state: SSAValue) -> list[SSAValue]:
+        body, element = Body(code), op.counter_shape.element
+        counter = body.scalar(trips).cast("index_cast", name_of(element))
+        counter = counter * op.step if op.step != 1 else counter
+        counter = counter + op.start if op.start else counter
+        return [*state[:position], code.wrapped(body.ssa(counter)), *state[position:]]
+
+    def trip(code: Code, *carried: SSAValue) -> list[SSAValue]:
+        return without_counter(_moved(op.body.block, with_counter(code, *carried), code))
+
+    last = code.loop(op.trip_count, without_counter(tensors(op.init)), trip)
+    return with_counter(code, code.index(op.trip_count), *last)
+
+
+def conditional(op: ops.ConditionalOp, code: Code) -> Sequence[SSAValue]:
+    def branch(region: Region, operand: SSAValue) -> Callable[[Code], Operation]:
+        return lambda code: scf.YieldOp(*_moved(region.block, tensors(operand), code))
+
+    *cases, last = (code.region((), each) for each in map(branch, op.regions, op.args[1:]))
+    types = tensor_types(op.shape)
+    if op.operand_shapes[0].element is PRED:
+        holds = scalar_of(op.selector, PRED, code)
+        return code.insert(scf.IfOp(holds, types, cases[0], last)).results
+    body = Body(code)
+    index = body.scalar(scalar_of(op.selector, S32, code)).cast("index_cast", "index")
+    numbers = DenseArrayBase.from_list(i64, range(len(cases)))
+    return code.insert(scf.IndexSwitchOp(body.ssa(index), numbers, last, cases, types)).results
+
+
+def call(op: ops.CallOp, code: Code) -> Sequence[SSAValue]:
+    types = tensor_types(op.shape)
+    return code.insert(func.CallOp(op.to_apply, tensors_of_all(op.args), types)).results
+
+
+def convert_signature(function: func.FuncOp) -> None:
+    """Give it a parameter and a result for each leaf of those that it has."""
+    function.arg_attrs = function.res_attrs = None
+    for block in function.body.blocks:
+        if isinstance(last := terminator(block), func.ReturnOp):
+            last.operands = tensors_of_all(last.operands)
+    if block := function.body.first_block:
+        first = block.first_op
+        assert first is not None
+        code = Code(lambda new: block.insert_op_before(new, first), function.location)
+        for old in block.args:
+            if (types := lowered_types(old.type)) != (old.type,):
+                leaves = [block.insert_arg(each, old.index) for each in types]
+                replace_value(old, leaves, code)
+                block.erase_arg(old)
+    old_type = function.function_type
+    sides = (
+        [new for each in side for new in lowered_types(each)]
+        for side in (old_type.inputs, old_type.outputs)
+    )
+    function.function_type = type(old_type).from_lists(*sides)

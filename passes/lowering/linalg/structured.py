@@ -1,0 +1,93 @@
+"""The ops that have an index map: each becomes one `linalg.generic`, and so does a fusion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice
+
+from xdsl.ir import SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.affine import Var, linearize
+from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
+from hlo_dialect.computations import root
+from hlo_dialect.interpreters.native.nests.expressions import Node
+from hlo_dialect.ops.base import defining_op, instructions
+from hlo_dialect.passes.lowering.linalg.casts import tensor_of
+from hlo_dialect.passes.lowering.linalg.code import Code
+from hlo_dialect.passes.lowering.linalg.expressions import (
+    Expressions,
+    TooLarge,
+    loops_over,
+    obstacle,
+)
+from hlo_dialect.passes.lowering.linalg.nests import Scope
+from hlo_dialect.values.element_types import ElementType
+from hlo_dialect.values.shapes import shape_of
+
+_WITHOUT_LOOPS = (Kind.FREE, Kind.CHEAP, Kind.EXPENSIVE)
+
+
+def by_index_map(
+    op: ops.HloOp, code: Code, split: Sequence[Sequence[int]] = ()
+) -> Sequence[SSAValue]:
+    """With `split`, each dimension of the result has loops of those sizes."""
+    source, dims = Expressions([op]), op.shape.leaves()[0].dims
+    split = split or [[size] for size in dims]
+    loops, indices = loops_over([size for sizes in split for size in sizes])
+    remaining = iter(indices)
+    point = tuple(linearize([*islice(remaining, len(sizes))], sizes) for sizes in split)
+    arrays = Scope(code, source).arrays(loops, source.elements(op.result, point))
+    return [code.reshaped(array, dims) for array in arrays]
+
+
+def converted(array: SSAValue, element: ElementType, code: Code) -> SSAValue:
+    """The tensor of an operand. HLO lets that be a float of another width than the result."""
+    if shape_of(array).element is element:
+        return tensor_of(array)
+    source, (loops, point) = Expressions(), loops_over(shape_of(array).dims)
+    node = source.graph.convert(source.element(array, point), element)
+    return Scope(code, source).arrays(loops, [node])[0]
+
+
+def scalar_of(value: SSAValue, element: ElementType, code: Code) -> SSAValue:
+    source = Expressions()
+    return Scope(code, source).ssa(source.graph.convert(source.element(value, ()), element))
+
+
+def fusion(op: ops.FusionOp, code: Code) -> Sequence[SSAValue]:
+    source, loops, results = _fused(op)
+    return Scope(code, source).arrays(loops, results)
+
+
+def _fused(op: ops.FusionOp) -> tuple[Expressions, Sequence[Var], list[Node]]:
+    block = op.calls.block
+    source, (loops, point) = Expressions([op, *block.ops]), loops_over(op.shape.leaves()[0].dims)
+    last = defining_op(root(block))
+    values = last.args if isinstance(last, ops.TupleOp) else [root(block)]
+    return source, loops, [node for value in values for node in source.elements(value, point)]
+
+
+def is_one_generic(op: ops.FusionOp) -> bool:
+    """Whether its results have the same dimensions, and nothing but its root is a reduction."""
+    block, results = op.calls.block, op.shape.elements or [op.shape]
+    if not all(each.is_array and each.dims == results[0].dims for each in results):
+        return False
+    last = root(block).owner
+    for inner in instructions(block):
+        kind = kind_of(inner)
+        if inner is last and isinstance(inner, ops.TupleOp | ops.ReducingOp):
+            fits = isinstance(inner, ops.TupleOp) or kind is Kind.REDUCTION
+        else:
+            fits = kind in _WITHOUT_LOOPS or (
+                isinstance(inner, ops.CopyOp) and inner.shape.is_array
+            )
+        if not fits or obstacle(inner):
+            return False
+    if not all(shape_of(parameter).is_array for parameter in block.args):
+        return False
+    try:
+        _fused(op)
+    except (TooLarge, RecursionError):
+        return False
+    return True
