@@ -20,7 +20,7 @@ from hlo_dialect.limits import MAX_NESTING, MAX_OPS
 from hlo_dialect.ops import HloOp, ReturnOp
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.text.old_spellings import upgrade_stored_ops
-from hlo_dialect.text.positions import Positions
+from hlo_dialect.text.positions import Positions, is_source_line
 from hlo_dialect.xdsl_private import IsolatingPrinter, Note
 
 _COMMENT_OR_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+(")?')
@@ -127,6 +127,19 @@ class _Printer(IsolatingPrinter):
         self.aliases: dict[str, str] = {}
         # To hash a type takes as long as to print it. Holding the type keeps its id its own.
         self._seen: dict[int, tuple[Attribute, str]] = {}
+
+    def print_op(self, op: Operation) -> None:
+        if isinstance(op, HloOp):
+            return super().print_op(op)
+        # xDSL cannot read its own short form of this op, if it has several results.
+        was_generic = self.print_generic_format
+        self.print_generic_format |= op.name == "linalg.generic" and len(op.results) > 1
+        super().print_op(op)
+        self.print_generic_format = was_generic
+        owner = op.parent_op()
+        if is_source_line(op.location) and owner is not None and owner.location != op.location:
+            self.print_string(" ")
+            self.print_attribute(op.location)
 
     def print_attribute(self, attribute: Attribute) -> None:
         if type(attribute) is TupleType and len(attribute.types) > _WIDEST_SPELLED_TUPLE:

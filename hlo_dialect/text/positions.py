@@ -19,3 +19,12 @@ class Positions:
         line = bisect_right(self._line_starts, offset) - 1
         column = offset - self._line_starts[line] + 1
         return file_location(self._filename, line + self._first_line, column)
+
+
+def source_line(filename: str, line: int) -> FileLineColLoc:
+    """A line of the user's program. Unlike a place in a module's text, it has no column."""
+    return file_location(StringAttr(filename), line, 0)
+
+
+def is_source_line(location: object) -> bool:
+    return isinstance(location, FileLineColLoc) and not location.column.data

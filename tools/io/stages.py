@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from hlo_dialect.passes.registry import run_passes
 from hlo_dialect.text import to_hlo_text, to_mlir
 
+TO_LINALG = "convert-hlo-to-linalg"
 _DRAWING = "graph.drawing.write_drawing"
 
 
@@ -35,7 +37,7 @@ STAGES = {
     "hlo": Stage("io.stages.write_hlo", "HLO text, which XLA reads"),
     "mlir": Stage("io.stages.write_mlir", "this dialect's MLIR"),
     "stablehlo": Stage("xla.jax_bridge.write_stablehlo", "StableHLO (needs the jax extra)"),
-    "linalg": Stage("io.linalg_stage.write_linalg", "MLIR's linalg on tensors, for its back ends"),
+    "linalg": Stage("io.stages.write_linalg", "MLIR's linalg on tensors, for its back ends"),
     "dot": Stage(_DRAWING, "a graph in Graphviz's language"),
     "svg": Stage(_DRAWING, "that graph laid out (needs the graph extra)"),
     "html": Stage(_DRAWING, "a page to explore a module of any size in, offline"),
@@ -57,4 +59,9 @@ def write_hlo(module: ModuleOp, options: Namespace) -> str:
 
 
 def write_mlir(module: ModuleOp, options: Namespace) -> str:
+    return to_mlir(module)
+
+
+def write_linalg(module: ModuleOp, options: Namespace) -> str:
+    run_passes(module, TO_LINALG)
     return to_mlir(module)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import DenseArrayBase, i64
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.attributes import HloAttr
 from hlo_dialect.computations import root, terminator
 from hlo_dialect.passes.lowering.linalg.casts import (
     lowered_types,
@@ -19,7 +20,7 @@ from hlo_dialect.passes.lowering.linalg.casts import (
 from hlo_dialect.passes.lowering.linalg.code import Code, tensor_types
 from hlo_dialect.passes.lowering.linalg.scalars import Body, name_of
 from hlo_dialect.passes.lowering.linalg.structured import scalar_of
-from hlo_dialect.values.element_types import PRED, S32
+from hlo_dialect.values.element_types import PRED
 from hlo_dialect.values.shapes import Shape
 from hlo_dialect.xdsl_private import ops_in
 
@@ -69,18 +70,22 @@ def for_(op: ops.ForOp, code: Code) -> Sequence[SSAValue]:
 
 
 def conditional(op: ops.ConditionalOp, code: Code) -> Sequence[SSAValue]:
-    def branch(region: Region, operand: SSAValue) -> Callable[[Code], Operation]:
-        return lambda code: scf.YieldOp(*_moved(region.block, tensors(operand), code))
+    """A binary search by `scf.if`, which more back ends have than `scf.index_switch`."""
+    element, types = op.operand_shapes[0].element, tensor_types(op.shape)
+    selector = scalar_of(op.selector, element, code)
 
-    *cases, last = (code.region((), each) for each in map(branch, op.regions, op.args[1:]))
-    types = tensor_types(op.shape)
-    if op.operand_shapes[0].element is PRED:
-        holds = scalar_of(op.selector, PRED, code)
-        return code.insert(scf.IfOp(holds, types, cases[0], last)).results
-    body = Body(code)
-    index = body.scalar(scalar_of(op.selector, S32, code)).cast("index_cast", "index")
-    numbers = DenseArrayBase.from_list(i64, range(len(cases)))
-    return code.insert(scf.IndexSwitchOp(body.ssa(index), numbers, last, cases, types)).results
+    def search(branches: range, code: Code) -> Sequence[SSAValue]:
+        first, middle, body = branches[0], len(branches) // 2, Body(code)
+        if not middle:
+            return _moved(op.regions[first].block, tensors(op.args[1 + first]), code)
+        # Without its sign, a negative index is past the last branch too.
+        index = body.scalar(selector)
+        holds = body.ssa(index if element is PRED else index.compare("ult", branches[middle]))
+        then = code.region((), lambda code: scf.YieldOp(*search(branches[:middle], code)))
+        otherwise = code.region((), lambda code: scf.YieldOp(*search(branches[middle:], code)))
+        return code.insert(scf.IfOp(holds, types, then, otherwise)).results
+
+    return search(range(len(op.regions)), code)
 
 
 def call(op: ops.CallOp, code: Code) -> Sequence[SSAValue]:
@@ -90,7 +95,6 @@ def call(op: ops.CallOp, code: Code) -> Sequence[SSAValue]:
 
 def convert_signature(function: func.FuncOp) -> None:
     """Give it a parameter and a result for each leaf of those that it has."""
-    function.arg_attrs = function.res_attrs = None
     for block in function.body.blocks:
         if isinstance(last := terminator(block), func.ReturnOp):
             last.operands = tensors_of_all(last.operands)
@@ -104,8 +108,22 @@ def convert_signature(function: func.FuncOp) -> None:
                 replace_value(old, leaves, code)
                 block.erase_arg(old)
     old_type = function.function_type
-    sides = (
+    function.arg_attrs = _attributes_of_leaves(function.arg_attrs, old_type.inputs)
+    function.res_attrs = _attributes_of_leaves(function.res_attrs, old_type.outputs)
+    inputs, outputs = (
         [new for each in side for new in lowered_types(each)]
         for side in (old_type.inputs, old_type.outputs)
     )
-    function.function_type = type(old_type).from_lists(*sides)
+    function.function_type = FunctionType.from_lists(inputs, outputs)
+
+
+def _attributes_of_leaves(
+    listed: ArrayAttr[DictionaryAttr] | None, types: Iterable[Attribute]
+) -> ArrayAttr[DictionaryAttr] | None:
+    """Those of other dialects go to each leaf, and ours are dropped."""
+    foreign = [
+        {name: each for name, each in attributes.data.items() if not isinstance(each, HloAttr)}
+        for attributes, of in zip(listed or (), types, strict=False)
+        for _ in lowered_types(of)
+    ]
+    return ArrayAttr(map(DictionaryAttr, foreign)) if any(foreign) else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import LocationAttr, StringAttr
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -29,13 +29,10 @@ from hlo_dialect.passes.lowering.linalg import (
 from hlo_dialect.passes.lowering.linalg.casts import lowered_types, replace_value, tensors_of_all
 from hlo_dialect.passes.lowering.linalg.code import Code
 from hlo_dialect.passes.lowering.linalg.expressions import obstacle
-from hlo_dialect.xdsl_private import file_location
+from hlo_dialect.text.positions import source_line
 
 # From an op, the tensor for each leaf of its result.
 Conversion: TypeAlias = Callable[[Any, Code], Sequence[SSAValue]]
-
-# Metadata has no column. A place in HLO text has one from 1 on.
-SOURCE_COLUMN = 0
 
 _BY_INDEX_MAP = (
     ops.ElementwiseOp,
@@ -98,9 +95,7 @@ def _location_of(op: ops.HloOp) -> LocationAttr:
     found = source_location(op.result)
     if found is None and isinstance(op, ops.FusionOp):
         found = source_location(root(op.calls.block))
-    return (
-        file_location(StringAttr(found.file), found.line, SOURCE_COLUMN) if found else op.location
-    )
+    return source_line(found.file, found.line) if found else op.location
 
 
 def _code_before(op: Operation, location: LocationAttr) -> Code:
