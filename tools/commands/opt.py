@@ -25,7 +25,7 @@ from hlo_dialect.tools.commands.pipeline import (
 )
 from hlo_dialect.tools.io.files import check_writable, read_source, write_text
 from hlo_dialect.tools.io.formats import Source, chosen_module
-from hlo_dialect.tools.io.stages import STAGES
+from hlo_dialect.tools.io.stages import STAGES, TO_LINALG
 
 _SEPARATOR = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
 _ONLY_COMMENTS = re.compile(r"(?:\s++|//[^\n]*+)*+")
@@ -145,9 +145,10 @@ def _process(source: Source, passes: Sequence[ModulePass], options: Namespace) -
         run_pipeline(module, passes, options, source.form)
         for each in _reading_aids(options):
             each.run(module)
+        form = "mlir" if any(each.name == TO_LINALG for each in passes) else source.form
         if options.stage is None:
-            _warn_of_misleading_name(options.output, source.form)
-        return STAGES[options.stage or source.form].write(module, options)
+            _warn_of_misleading_name(options.output, form)
+        return STAGES[options.stage or form].write(module, options)
 
 
 def _warn_of_misleading_name(path: str, form: str) -> None:
