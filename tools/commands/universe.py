@@ -22,19 +22,16 @@ from hlo_dialect.passes.built_in import BUILT_IN
 
 def _prefixed(name: str) -> str:
     # xDSL has a `cse` and a `dce` of its own, and refuses to start if two passes share a name.
-    return f"hlo-{name.replace('_', '-')}"
-
-
-# A name that says HLO already goes as it is, too.
-_NAMES = {_prefixed(name): name for name in BUILT_IN} | {x: x for x in BUILT_IN if "hlo" in x}
+    """A name that says HLO already goes as it is."""
+    return name if "hlo" in name else f"hlo-{name.replace('_', '-')}"
 
 
 @cache
 def _load_pass(name: str) -> type[ModulePass]:
     from hlo_dialect.passes.registry import find_pass
 
-    found = find_pass(_NAMES[name])
-    return type(found.__name__, (found,), {"name": name, "__doc__": found.__doc__})
+    found = find_pass(name)
+    return type(found.__name__, (found,), {"name": _prefixed(name), "__doc__": found.__doc__})
 
 
 def _load_dialect() -> Dialect:
@@ -69,7 +66,7 @@ class HloTarget(Target):
 
 UNIVERSE = Universe(
     all_dialects={"hlo": _load_dialect},
-    all_passes={name: partial(_load_pass, name) for name in _NAMES},
+    all_passes={_prefixed(name): partial(_load_pass, name) for name in BUILT_IN},
     all_frontends={"hlo": lambda: HloFrontend},
     all_targets={"hlo": lambda: HloTarget},
 )

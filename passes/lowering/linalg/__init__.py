@@ -15,7 +15,7 @@ from hlo_dialect.analysis.call_graph import callee_graph, callees_first, names_c
 from hlo_dialect.analysis.dynamic_dims import is_dynamic
 from hlo_dialect.attributes import HloAttr
 from hlo_dialect.computations import find_function, functions
-from hlo_dialect.errors import HloError, HloWarning, printable
+from hlo_dialect.errors import HloError, HloWarning
 from hlo_dialect.interpreters.unknown_attributes import warn_of_headings
 from hlo_dialect.ops.base import blame, defining_op
 from hlo_dialect.ops.checks import describe
@@ -79,8 +79,7 @@ class ConvertHloToLinalg(HloPass):
     def _report(self, staying: Collection[ops.HloOp]) -> None:
         by_cause = defaultdict(list)
         for op in staying:
-            target = f" ({op.custom_call_target})" if isinstance(op, ops.CustomCallOp) else ""
-            by_cause[op.opcode, f"{why_it_stays(op)}{printable(target)}"].append(op)
+            by_cause[op.opcode, str(why_it_stays(op))].append(op)
         for (_, cause), (first, *others) in by_cause.items():
             if self.strict:
                 raise blame(first, HloError(cause))

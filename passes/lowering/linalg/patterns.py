@@ -16,6 +16,7 @@ from hlo_dialect import ops
 from hlo_dialect.analysis.dynamic_dims import PAD_TO_STATIC, SLICE_TO_DYNAMIC
 from hlo_dialect.analysis.source_locations import source_location
 from hlo_dialect.computations import root
+from hlo_dialect.errors import printable
 from hlo_dialect.ops.control_flow import MARKERS
 from hlo_dialect.passes.editing.rewriting import is_dead
 from hlo_dialect.passes.lowering.linalg import (
@@ -87,7 +88,11 @@ def _conversion_of(op: ops.HloOp) -> Conversion | None:
 
 def why_it_stays(op: ops.HloOp) -> str | None:
     """As a clause; None if it can be converted."""
-    return obstacle(op) if _conversion_of(op) else "linalg has no form of it"
+    if _conversion_of(op):
+        return obstacle(op)
+    if isinstance(op, ops.CustomCallOp):
+        return f"linalg has no form of the target {printable(op.custom_call_target)}"
+    return "linalg has no form of it"
 
 
 def _location_of(op: ops.HloOp) -> LocationAttr:

@@ -9,7 +9,7 @@ from hlo_dialect.analysis.kernel_kinds import is_running
 from hlo_dialect.analysis.reducers import identity_of, simple_reducer
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.fusion.defuser import defuse
-from hlo_dialect.passes.lowering.linalg.structured import is_one_generic
+from hlo_dialect.passes.lowering.linalg.structured import fits_generics
 from hlo_dialect.passes.simplify.algsimp.empty_arrays import reduce_of_empty
 from hlo_dialect.values.element_types import F32, PRED, S32, accumulator_type
 from hlo_dialect.values.geometry import PadDim
@@ -32,7 +32,7 @@ def open_inner_fusion(op: ops.FusionOp, b: Rewrite) -> SSAValue | None:
 
 @rule(ops.FusionOp)
 def open_unfit_fusion(op: ops.FusionOp, b: Rewrite) -> SSAValue | None:
-    return None if is_one_generic(op) else defuse.function(op, b)
+    return None if fits_generics(op) else defuse.function(op, b)
 
 
 @rule(ops.GetDimensionSizeOp)

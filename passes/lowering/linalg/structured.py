@@ -1,4 +1,4 @@
-"""The ops that have an index map: each becomes one `linalg.generic`, and so does a fusion."""
+"""The ops that have an index map: each becomes one `linalg.generic`, and most fusions do."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
 from hlo_dialect.computations import root
 from hlo_dialect.interpreters.native.nests.expressions import Node
 from hlo_dialect.ops.base import defining_op, instructions
-from hlo_dialect.passes.lowering.linalg.casts import tensor_of
+from hlo_dialect.passes.lowering.linalg.casts import replace_value, tensor_of
 from hlo_dialect.passes.lowering.linalg.code import Code
 from hlo_dialect.passes.lowering.linalg.expressions import (
     Expressions,
@@ -56,38 +56,49 @@ def scalar_of(value: SSAValue, element: ElementType, code: Code) -> SSAValue:
 
 
 def fusion(op: ops.FusionOp, code: Code) -> Sequence[SSAValue]:
-    source, loops, results = _fused(op)
+    """One generic, after one for each reduction that is not its root."""
+    *reductions, last = _stored_values(op)
+    for value in reductions:
+        source, loops, results = _fused(op, value)
+        replace_value(value, Scope(code, source).arrays(loops, results), code)
+    source, loops, results = _fused(op, last)
     return Scope(code, source).arrays(loops, results)
 
 
-def _fused(op: ops.FusionOp) -> tuple[Expressions, Sequence[Var], list[Node]]:
-    block = op.calls.block
-    source, (loops, point) = Expressions([op, *block.ops]), loops_over(op.shape.leaves()[0].dims)
-    last = defining_op(root(block))
-    values = last.args if isinstance(last, ops.TupleOp) else [root(block)]
+def _stored_values(op: ops.FusionOp) -> list[SSAValue]:
+    last = root(op.calls.block)
+    reductions = (x.result for x in instructions(op.calls.block) if kind_of(x) is Kind.REDUCTION)
+    return [*(value for value in reductions if value is not last), last]
+
+
+def _fused(op: ops.FusionOp, stored: SSAValue) -> tuple[Expressions, Sequence[Var], list[Node]]:
+    others = {value.owner for value in _stored_values(op) if value is not stored}
+    source = Expressions([op, *(x for x in op.calls.block.ops if x not in others)])
+    (loops, point), last = loops_over(shape_of(stored).leaves()[0].dims), defining_op(stored)
+    values = last.args if isinstance(last, ops.TupleOp) else [stored]
     return source, loops, [node for value in values for node in source.elements(value, point)]
 
 
-def is_one_generic(op: ops.FusionOp) -> bool:
-    """Whether its results have the same dimensions, and nothing but its root is a reduction."""
+def fits_generics(op: ops.FusionOp) -> bool:
+    """Whether its results have the same dimensions, and its ops all have index maps."""
     block, results = op.calls.block, op.shape.elements or [op.shape]
     if not all(each.is_array and each.dims == results[0].dims for each in results):
         return False
     last = root(block).owner
     for inner in instructions(block):
-        kind = kind_of(inner)
-        if inner is last and isinstance(inner, ops.TupleOp | ops.ReducingOp):
-            fits = isinstance(inner, ops.TupleOp) or kind is Kind.REDUCTION
+        if isinstance(inner, ops.TupleOp | ops.CopyOp):
+            fits = inner is last if isinstance(inner, ops.TupleOp) else inner.shape.is_array
+        elif isinstance(inner, ops.ReducingOp):
+            fits = kind_of(inner) is Kind.REDUCTION
         else:
-            fits = kind in _WITHOUT_LOOPS or (
-                isinstance(inner, ops.CopyOp) and inner.shape.is_array
-            )
+            fits = kind_of(inner) in _WITHOUT_LOOPS
         if not fits or obstacle(inner):
             return False
     if not all(shape_of(parameter).is_array for parameter in block.args):
         return False
     try:
-        _fused(op)
+        for value in _stored_values(op):
+            _fused(op, value)
     except (TooLarge, RecursionError):
         return False
     return True

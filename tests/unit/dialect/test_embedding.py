@@ -21,6 +21,7 @@ from xdsl.universe import Universe
 import hlo_dialect as hlo
 from hlo_dialect.passes.built_in import BUILT_IN
 from hlo_dialect.tools.commands.universe import UNIVERSE
+from hlo_dialect.tools.io.stages import TO_LINALG
 
 MIXED = (FILECHECK / "tools/Inputs/mixed.mlir").read_text()
 X = np.float32([1, -2, 3, 0.5])
@@ -77,7 +78,8 @@ print(*sorted(name for name in sys.modules if name.startswith(("hlo_dialect", "n
 
 
 def test_every_pass_is_there_under_a_name_that_finds_it_again():
-    assert list(UNIVERSE.all_passes) == [f"hlo-{name}".replace("_", "-") for name in BUILT_IN]
+    prefixed = [f"hlo-{name}".replace("_", "-") for name in BUILT_IN if name != TO_LINALG]
+    assert sorted(UNIVERSE.all_passes) == sorted([*prefixed, TO_LINALG])
     for name, factory in UNIVERSE.all_passes.items():
         assert factory().name == name and factory().__doc__
 
@@ -95,9 +97,9 @@ def foreign_ops(module):
     return Counter(op.name for op in module.walk() if op.name.startswith(("arith.", "scf.")))
 
 
-# These need options that name a part of the module.
+# Two need options that name a part of the module, and the third makes ops of other dialects.
 @pytest.mark.parametrize(
-    "name", sorted({*UNIVERSE.all_passes} - {"hlo-extract", "hlo-bind-dynamic-size"})
+    "name", sorted({*UNIVERSE.all_passes} - {"hlo-extract", "hlo-bind-dynamic-size", TO_LINALG})
 )
 def test_our_passes_leave_other_dialects_alone(name):
     module = stock_pipeline(mixed(), name)

@@ -259,6 +259,8 @@ def modules_of_the_lit_tests():
 
 # These cut instructions out or put copies in when they are asked to, or refuse to go on.
 NOT_OPTIMISING = ("extract", "bind-dynamic", "dynamic_padder", "dynamic-dimension-inf", "copy-")
+# This flattens the tuples and drops the signs of parameters, whatever reads them.
+NOT_OPTIMISING += ("convert-hlo-to-linalg",)
 
 
 def test_no_pass_touches_an_op_with_an_unknown_attribute():

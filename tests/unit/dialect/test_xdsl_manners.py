@@ -20,6 +20,7 @@ from hlo_dialect.passes import base
 from hlo_dialect.passes.built_in import BUILT_IN
 from hlo_dialect.passes.editing import pattern_driver
 from hlo_dialect.passes.simplify import algsimp, optimize
+from hlo_dialect.tools.io.stages import TO_LINALG
 
 
 def under_the_stock_walker(module, patterns, *, repeat=True, backwards=False):
@@ -40,6 +41,7 @@ def test_a_rule_keeps_away_from_a_dynamic_value_that_has_a_static_type():
     assert hlo.evaluate(module, np.zeros(4, "i4"), np.int32(3)).tolist() == [1, 2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.* in HLO")
 @pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"bind-dynamic-size", "extract"}))
 def test_each_pass_gives_the_same_under_the_stock_walker(name, monkeypatch):
     folder, stem, _ = BUILT_IN[name].split(".")
@@ -52,7 +54,7 @@ def test_each_pass_gives_the_same_under_the_stock_walker(name, monkeypatch):
             hlo.run_passes(module := hlo.parse(text), name)
         except hlo.HloError as error:
             return error.message
-        return hlo.to_hlo_text(module)
+        return hlo.to_mlir(module) if name == TO_LINALG else hlo.to_hlo_text(module)
 
     expected, ours = list(map(rewritten, texts)), base.apply_patterns
     for each in list(sys.modules.values()):

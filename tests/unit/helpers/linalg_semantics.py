@@ -15,10 +15,11 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, AnyFloat, IndexType, IntegerTyp
 from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
 
 import hlo_dialect as hlo
-from hlo_dialect.computations import entry, find_function, signature
+from hlo_dialect.computations import entry, find_function
 from hlo_dialect.interpreters.arguments import leaves, packed
 from hlo_dialect.interpreters.reference.numerics import convert
 from hlo_dialect.values.element_types import element_type_of_mlir
+from hlo_dialect.values.shapes import Shape, shape_of
 
 
 def width(of):
@@ -57,7 +58,7 @@ ON_UNSIGNED = {
 }
 ON_FLOATS = {
     **{"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide},
-    **{"negf": np.negative, "absf": np.abs, "powf": np.power, "roundeven": np.rint},
+    **{"negf": np.negative, "absf": np.abs, "powf": np.float_power, "roundeven": np.rint},
     **{"extf": np.float64, "truncf": np.float64, "erf": scipy.special.erf},
     "maximumf": lambda a, b: extremum(np.maximum, a, b),
     "minimumf": lambda a, b: extremum(np.minimum, a, b),
@@ -167,9 +168,6 @@ class Run:
                 )
             case "if":
                 return self.block(op.regions[{-1: 0, 0: 1}[args[0]]].block)
-            case "index_switch":
-                cases = dict(zip(op.cases.get_values(), op.case_regions, strict=True))
-                return self.block(cases.get(int(args[0]), op.default_region).block)
             case "for":
                 state = args[3:]
                 for trip in range(*args[:3]):
@@ -260,7 +258,8 @@ def lowered(module, pipeline="convert-hlo-to-linalg{strict}"):
 
 def run_lowered(module, *arguments):
     """As `hlo.evaluate`."""
-    result, copy = signature(entry(module))[1], lowered(module)
+    results = [shape_of(each) for each in entry(module).last_op.operands]
+    result, copy = results[0] if len(results) == 1 else Shape.tuple_of(results), lowered(module)
     block = entry(copy)
     tensors = itertools.starmap(to_tensor, zip(leaves(arguments), block.arg_types, strict=True))
     with np.errstate(all="ignore"):
