@@ -29,8 +29,7 @@ def _moved(block: Block, leaves: Sequence[SSAValue], code: Code) -> Sequence[SSA
     """Move a computation of one parameter to the end of `code`, and give its results."""
     replace_value(block.args[0], leaves, code)
     results = tensors(root(block))
-    block.erase_op(terminator(block))
-    for op in ops_in(block):
+    for op in ops_in(block)[:-1]:
         code.adopt(block.detach_op(op))
     return results
 

@@ -96,27 +96,9 @@ def test_both_orders_of_floats(name):
 
 
 def test_math_functions():
-    names = [
-        "exponential",
-        "exponential_minus_one",
-        "log",
-        "log_plus_one",
-        "logistic",
-        "rsqrt",
-        "cbrt",
-        "erf",
-        "sine",
-        "cosine",
-        "tan",
-        "asin",
-        "acos",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-    ]
+    names = ["exponential", "exponential_minus_one", "log", "log_plus_one", "logistic", "rsqrt"]
+    names += ["cbrt", "erf", "sine", "cosine", "tan", "asin", "acos"]
+    names += ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]
     check_on_edges("f64", lambda b, x: [getattr(b, each)(x) for each in names], tolerance=1e-12)
     check_on_edges("f64", lambda b, x, y: [b.power(x, y), b.atan2(x, y)], 2, tolerance=1e-12)
 
