@@ -36,7 +36,7 @@ class CallInliner(HloPass):
         graph = callee_graph(module)
         if not any(graph.values()):
             return False
-        _check_inlined_size(graph)
+        check_inlined_size(graph)
         if not apply_patterns(module, [rule(ops.CallOp)(self.inline_call)]):
             return False
         erase_uncalled_functions(
@@ -46,19 +46,19 @@ class CallInliner(HloPass):
 
     def inline_call(self, op: ops.CallOp, b: Rewrite) -> SSAValue | None:
         (callee,) = op.called_blocks()
-        if not can_inline(callee) or (not self.force and (_is_pinned(op) or is_sealed(op))):
+        if not can_inline(callee) or (not self.force and (is_pinned(op) or is_sealed(op))):
             return None
         op.attributes.pop("frontend_attributes", None)  # They describe the call, not its root.
         return inline_in_place_of(op, callee, op.args, b)
 
 
-def _is_pinned(op: ops.CallOp) -> bool:
+def is_pinned(op: ops.CallOp) -> bool:
     notes = get_attribute(op.result, "frontend_attributes") or {}
     has_config = get_attribute(op.result, "backend_config") not in (None, "{}", '""')
     return notes.get("inlineable", "true") != "true" or "_xla_compute_type" in notes or has_config
 
 
-def _check_inlined_size(graph: dict[FuncOp, list[FuncOp]]) -> None:
+def check_inlined_size(graph: dict[FuncOp, list[FuncOp]]) -> None:
     sizes: dict[FuncOp, int] = {}
     for function in callees_first(graph):
         sizes[function] = len(nested_ops(function)) + sum(sizes[each] for each in graph[function])

@@ -11,12 +11,13 @@ from hlo_dialect.analysis.devices import spread_of
 from hlo_dialect.errors import printable
 from hlo_dialect.interpreters.budget import spell_bytes
 from hlo_dialect.passes.spmd.collectives import Collective, collectives_of
+from hlo_dialect.passes.spmd.partitioning import on_each_device
 from hlo_dialect.tools.reports.rows import counted, identity, named
 
 
 def write_table(module: ModuleOp, options: Namespace) -> str:
     spread = spread_of(module)
-    lines = _lines(collectives_of(module), spread.devices)
+    lines = _lines(collectives_of(on_each_device(module)), spread.devices)
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -1,0 +1,1 @@
+"""The ways to compute each op on tiles, in a file for each family."""

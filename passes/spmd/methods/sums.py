@@ -1,0 +1,259 @@
+"""Dots and reductions. Where they combine a dimension that is cut, each device does its part."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block, Region, SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.reducers import simple_reducer
+from hlo_dialect.builder import Builder, build_computation, build_reducer
+from hlo_dialect.computations import root
+from hlo_dialect.ops.base import OPS_BY_OPCODE, understood_op
+from hlo_dialect.passes.editing.inlining import inline
+from hlo_dialect.passes.spmd.methods.base import (
+    Choice,
+    Cuts,
+    Method,
+    Site,
+    dims_of,
+    row_bytes,
+    with_leaves,
+)
+from hlo_dialect.passes.spmd.moves.program import Program
+from hlo_dialect.passes.spmd.moves.resharder import COLLECTIVE_COST
+from hlo_dialect.passes.spmd.moves.slicing import between, padded, spread
+from hlo_dialect.passes.spmd.tiles.axes import Axes, size_of
+from hlo_dialect.passes.spmd.tiles.tilings import SUM, Tiling
+from hlo_dialect.structure import clone_region
+from hlo_dialect.values.dimension_rules import Role
+from hlo_dialect.values.element_types import PRED
+from hlo_dialect.values.geometry import WindowDim
+from hlo_dialect.values.shapes import Shape, shape_of
+
+
+class Product(Method):
+    REASON = "contracts a dimension that is split over"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        combiners = [None if shape.element is PRED else SUM for shape in site.results]
+        self.sum_over(site.rule.reduced, combiners)
+
+    def masked_operands(
+        self, p: Program, choice: Choice, operands: list[SSAValue]
+    ) -> list[SSAValue]:
+        """Both, since zero times what lies past the end need not be zero."""
+        if not choice.gives[0].pending:
+            return operands
+        over = self.summed & set(self.site.rule.reduced)
+        return [
+            self.mask(p, choice, port, x, over, p.zero(shape_of(x).element))
+            for port, x in enumerate(operands)
+        ]
+
+    def emit(
+        self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]
+    ) -> list[SSAValue]:
+        return super().emit(p, op, choice, self.masked_operands(p, choice, operands))
+
+
+def combiners_of(block: Block) -> tuple[str, ...] | None:
+    """The opcode for each result, if a reducer applies one simple op to each pair on its own."""
+    count, packed = len(block.args) // 2, understood_op(root(block))
+    if not isinstance(packed, ops.TupleOp):
+        return (opcode,) if (opcode := simple_reducer(block)) else None
+    found = []
+    for position, op in enumerate(map(understood_op, packed.args)):
+        if not isinstance(op, ops.CommutativeOp) or isinstance(op, ops.MulhiOp):
+            return None
+        if set(op.args) != set(block.args[position::count]):
+            return None
+        found.append(op.opcode)
+    return tuple(found)
+
+
+def only_selects(block: Block) -> bool:
+    """Whether each result is one of its two parameters, as in an argmax, so repeats do no harm."""
+
+    def is_among(value: SSAValue, pair: Sequence[SSAValue]) -> bool:
+        op = understood_op(value)
+        if isinstance(op, ops.SelectOp | ops.MinimumOp | ops.MaximumOp):
+            return all(is_among(each, pair) for each in op.args[-2:])
+        return value in pair
+
+    count, packed = len(block.args) // 2, understood_op(root(block))
+    results = packed.args if isinstance(packed, ops.TupleOp) else [root(block)]
+    return all(is_among(x, block.args[position::count]) for position, x in enumerate(results))
+
+
+class SimpleReduce(Method):
+    """Its results stay partial, for a collective to combine."""
+
+    REASON = "reduces a dimension that is split over"
+
+    def __init__(self, site: Site, combiners: tuple[str, ...]) -> None:
+        count = len(combiners)
+        super().__init__(site, range(2) if combiners == (SUM,) else ())
+        self.sum_over(site.rule.reduced, combiners)
+        self.fillers = range(count, 2 * count)
+
+    def emit(
+        self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]
+    ) -> list[SSAValue]:
+        for port, combiner in enumerate(self.combiners if choice.gives[0].pending else ()):
+            fill = p.identity(combiner, shape_of(x := operands[port]).element)
+            operands[port] = self.mask(p, choice, port, x, self.summed, fill)
+        return super().emit(p, op, choice, operands)
+
+
+class GatheringReduce(Method):
+    """For any reducer: every device gets each one's result, and reduces those in their order."""
+
+    REASON = SimpleReduce.REASON
+
+    def __init__(self, site: Site, repeats_are_harmless: bool) -> None:
+        super().__init__(site)
+        self.repeats_are_harmless = repeats_are_harmless
+        # Cutting any but the first would also change the order of the elements.
+        self.reduced = site.rule.reduced if repeats_are_harmless else site.rule.reduced[:1]
+        self.cuttable |= set(self.reduced)
+
+    def _axes(self, cuts: Cuts) -> Axes:
+        return sum((cuts.get(factor, ()) for factor in self.reduced), ())
+
+    def traffic(self, cuts: Cuts, needs: Sequence[Tiling]) -> float:
+        tiling = self.tilings.of(self.dims_of(-1, cuts))
+        each = sum(tiling.tile(shape).nbytes + COLLECTIVE_COST for shape in self.site.results)
+        return each * (size_of(self._axes(cuts)) - 1)
+
+    def emit(
+        self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]
+    ) -> list[SSAValue]:
+        if not (axes := self._axes(choice.cuts)):
+            return super().emit(p, op, choice, operands)
+        assert isinstance(op, ops.ReduceOp)
+        count, over = len(op.inputs), set(self.reduced)
+        inputs, inits = operands[:count], operands[count:]
+        if self.repeats_are_harmless:
+            inputs = [self.mask(p, choice, n, x, over, inits[n]) for n, x in enumerate(inputs)]
+            reducer, firsts = op.to_apply, inits
+        else:
+            # With no identity to mask by or to begin with, a flag says which elements count.
+            yes, no = p.constant(True, PRED), p.constant(False, PRED)
+            inputs.append(self.mask(p, choice, 0, spread(p, yes, dims_of(inputs[0])), over, no))
+            reducer, firsts, inits = _skipping(op.to_apply.block), [*inits, no], [*inits, yes]
+        parts = p.reduce(*inputs, *firsts, dimensions=op.dimensions, to_apply=clone_region(reducer))
+        rows = [p.gather_along(p.reshape(x, [1, *dims_of(x)]), axes, 0) for x in p.unpack(parts)]
+        whole = p.reduce(*rows, *inits, dimensions=[0], to_apply=clone_region(reducer))
+        return p.unpack(whole)[:count]
+
+
+def _skipping(reducer: Block) -> Region:
+    """The reducer with a last value, which is false where the others are to be skipped."""
+    count = len(reducer.args) // 2
+
+    def body(b: Builder, *given: SSAValue) -> SSAValue:
+        (*lefts, has_left), (*rights, has_right) = given[: count + 1], given[count + 1 :]
+        both = inline(reducer, [*lefts, *rights], b)
+        is_tuple = shape_of(both).is_tuple
+        results = [b.get_tuple_element(both, index=n) if is_tuple else both for n in range(count)]
+        chosen = (
+            b.select(has_left, b.select(has_right, result, left), right)
+            for result, left, right in zip(results, lefts, rights, strict=True)
+        )
+        return b.tuple(*chosen, b.or_(has_left, has_right))
+
+    return build_computation([*map(shape_of, reducer.args[:count]), Shape(PRED)] * 2, body)
+
+
+class Running(Method):
+    """A cumulative sum or the like: each device's own, and the totals of the devices before it."""
+
+    REASON = "runs along a dimension that is split over"
+
+    def __init__(self, site: Site, combiner: str, dim: int, is_backward: bool) -> None:
+        super().__init__(site)
+        self.combiner, self.dim, self.is_backward = combiner, dim, is_backward
+        (self.factor,) = self.arrays[-1][dim]
+        self.identify({self.arrays[0][dim][0]: self.factor})
+
+    def traffic(self, cuts: Cuts, needs: Sequence[Tiling]) -> float:
+        shape, count = self.site.results[0], needs[0].counts[self.dim]
+        row = row_bytes(shape, needs[0].tile_dims(shape.dims), self.dim)
+        return (count - 1) * row + COLLECTIVE_COST * (count > 1)
+
+    def emit(
+        self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]
+    ) -> list[SSAValue]:
+        if not (axes := choice.cuts.get(self.factor)):
+            return super().emit(p, op, choice, operands)
+        (x, init), dim, dims = operands, self.dim, choice.dims()
+        element, edge = op.shape.element, dims[dim] - 1
+        identity = p.identity(self.combiner, element)
+        if self.is_backward:
+            x = self.mask(p, choice, 0, x, {self.factor}, p.cast(identity, shape_of(x).element))
+        low, high = (0, edge) if self.is_backward else (edge, 0)
+        window = [WindowDim()] * len(dims)
+        window[dim] = WindowDim(dims[dim], low=low, high=high)
+        own = p.local(op, [x, init], op.shape.with_dims(dims), window=window)
+        totals = p.gather_along(padded(p, own, dim, -low, -high), axes, dim)
+        here = p.coordinate(axes)
+        bounds = (p.add(here, p.number(1)), None) if self.is_backward else (None, here)
+        earlier = between(p, dims_of(totals), dim, *bounds)
+        totals = p.select(earlier, totals, spread(p, identity, dims_of(totals)))
+        reducer = build_reducer(self.combiner, element)
+        carried = p.reduce(totals, identity, dimensions=[dim], to_apply=reducer)
+        others = [d for d in range(len(dims)) if d != dim]
+        return [p.make(OPS_BY_OPCODE[self.combiner], p.broadcast(carried, dims, others), own)]
+
+
+class TopOfTops(Method):
+    """The top k of a row are among the top k of its tiles."""
+
+    REASON = "ranks a dimension that is split over"
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        (self.ranked,), self.k = self.arrays[0][-1], site.results[0].dims[-1]
+        assert self.ranked.role is Role.OPAQUE
+        self.cuttable.add(self.ranked)
+        self.even.add(self.ranked)
+
+    def allows(self, cuts: Cuts, passed: Axes) -> bool:
+        fits = self.k * size_of(cuts.get(self.ranked, ())) <= self.ranked.size
+        return fits and super().allows(cuts, passed)
+
+    def traffic(self, cuts: Cuts, needs: Sequence[Tiling]) -> float:
+        tiling = self.tilings.of(self.dims_of(-1, cuts))
+        each = sum(tiling.tile(shape).nbytes + COLLECTIVE_COST for shape in self.site.results)
+        return each * (needs[0].counts[-1] - 1)
+
+    def emit(
+        self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]
+    ) -> list[SSAValue]:
+        values, places = super().emit(p, op, choice, operands)
+        if not (axes := choice.cuts.get(self.ranked)):
+            return [values, places]
+        dims, last = choice.dims(), len(choice.dims()) - 1
+        places = p.add(places, spread(p, p.offset(axes, dims_of(operands[0])[last]), dims))
+        values, places = (p.gather_along(x, axes, last) for x in (values, places))
+        # The devices are in the order of their places, so ties go as they would on one.
+        values, winners = p.unpack(p.local(op, [values], with_leaves(op.shape, choice.tiles())))
+        return [values, _along_last(p, places, winners)]
+
+
+def _along_last(p: Program, x: SSAValue, indices: SSAValue) -> SSAValue:
+    rank = len(dims_of(x))
+    return p.gather(
+        x,
+        indices,
+        offset_dims=(),
+        collapsed_slice_dims=[rank - 1],
+        start_index_map=[rank - 1],
+        operand_batching_dims=range(rank - 1),
+        start_indices_batching_dims=range(rank - 1),
+        index_vector_dim=rank,
+        slice_sizes=[1] * rank,
+    )

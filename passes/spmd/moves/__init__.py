@@ -1,0 +1,1 @@
+"""Moving data between devices: from one tiling to another, and between neighbours."""

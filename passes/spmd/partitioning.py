@@ -1,0 +1,165 @@
+"""Turns a module on whole arrays into the program that each of its devices runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Block, SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.analysis.call_graph import callee_graph
+from hlo_dialect.attributes import COMMON_ATTRIBUTES, VerbatimAttr
+from hlo_dialect.builder import function_of
+from hlo_dialect.computations import (
+    attributes_of,
+    entry_function,
+    set_parameter_attributes,
+    signature,
+)
+from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.control_flow import SHARDING_MARKERS
+from hlo_dialect.ops.transfers import ChannelOp
+from hlo_dialect.passes.base import HloPass
+from hlo_dialect.passes.editing.pattern_driver import apply_patterns
+from hlo_dialect.passes.lowering.batchnorm_expander import BatchNormExpander
+from hlo_dialect.passes.lowering.bitcast_expander import BitcastExpander
+from hlo_dialect.passes.simplify.dce import erase_uncalled_functions
+from hlo_dialect.passes.spmd.emitter import Emitter
+from hlo_dialect.passes.spmd.methods.foreign import with_dims_of
+from hlo_dialect.passes.spmd.moves.program import Program
+from hlo_dialect.passes.spmd.moves.resharder import Resharder
+from hlo_dialect.passes.spmd.plan.dataflow import Node
+from hlo_dialect.passes.spmd.plan.entry_points import promise_of
+from hlo_dialect.passes.spmd.plan.planner import Planner
+from hlo_dialect.passes.spmd.plan.propagation import propagated, spread_to_cut
+from hlo_dialect.passes.spmd.plan.reasons import Reasons
+from hlo_dialect.passes.spmd.plan.tracing import Tracer
+from hlo_dialect.passes.spmd.sharding_remover import remove_marker
+from hlo_dialect.passes.spmd.tiles.annotations import SHARDY_PREFIX
+from hlo_dialect.passes.spmd.tiles.mesh_names import MESH_NOTE, MeshNames, mesh_of
+from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
+from hlo_dialect.structure import clone_module, collector_paused
+from hlo_dialect.values.meshes import Mesh
+from hlo_dialect.values.shapes import Shape, element_shape, shape_of
+from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.values.syntax import read_integers
+from hlo_dialect.xdsl_private import append, nested_ops
+
+_ON_CHANNELS = (ops.CollectiveOp, ChannelOp)
+_ALIAS = re.compile(r"\{([\d,\s]*)\}:\s*\((\d+),\s*\{([\d,\s]*)\}[^()]*\)")
+
+
+@dataclass(frozen=True)
+class SpmdPartitioning(HloPass):
+    """Makes the program of one device, with collectives, from a module that has shardings."""
+
+    name = "spmd-partitioning"
+
+    @collector_paused()
+    def run(self, module: ModuleOp) -> bool:
+        if (spread := spread_to_cut(module)) is None:
+            return False
+        listed = nested_ops(module)
+        # The dimensions of these say too little, and those of their expansions say it all.
+        for op_type, expander in (
+            (ops.BitcastOp, BitcastExpander),
+            (ops.BatchNormOp, BatchNormExpander),
+        ):
+            if any(isinstance(op, op_type) for op in listed):
+                expander().run(module)
+        tracer = propagated(module, spread.partitions)
+        tracer.graph.drop_dead_nodes()
+        resharder, mesh = Resharder(tracer.tilings), mesh_of(module, tracer.devices)
+        Planner(tracer.graph, resharder).plan()
+        channels = [op.channel_id or 0 for op in listed if isinstance(op, _ON_CHANNELS)]
+        p = Program(tracer.devices, spread.replicas, max(channels, default=0) + 1)
+        emitter = Emitter(tracer, resharder, Reasons(tracer, MeshNames(mesh, tracer.devices)), p)
+        new = _entry(tracer, p, *emitter.computation(tracer.graph.entry))
+        _install(module, new, emitter.functions)
+        _update_heading(module, new.body.block, spread.partitions, mesh, tracer)
+        return True
+
+
+def on_each_device(module: ModuleOp) -> ModuleOp:
+    """The module itself, or a partitioned copy if it is yet to be cut."""
+    if spread_to_cut(module) is not None:
+        SpmdPartitioning().run(module := clone_module(module))
+    return module
+
+
+def _entry(tracer: Tracer, p: Program, block: Block, result: SSAValue) -> FuncOp:
+    """Its parameters and its root say which part of the whole they are."""
+    body, old = tracer.graph.entry, entry_function(tracer.module)
+    pins, parameters = (value.producer for value in body.parameters), []
+    for parameter in body.block.args:
+        stated, sharding = attributes_of(parameter), _sharding(tracer, shape_of(parameter), pins)
+        is_users = any(
+            x and not x.is_inferred and not x.open for x in tracer.annotations.of_value(parameter)
+        )
+        sharding = stated.get("sharding", sharding) if is_users else sharding
+        parameters.append(p.unsharded(stated) | ({"sharding": sharding} if sharding else {}))
+    sharding = _sharding(tracer, shape_of(result), (use.node for use in body.returned))
+    if sharding and any(leaf.is_array for leaf in shape_of(result).leaves()):
+        if (op := defining_op(result)) is None:
+            append(block, op := ops.CopyOp(result))
+        op.attributes["sharding"], result = sharding, op.result
+    function = function_of(f"{old.sym_name.data}_spmd", block, result, private=False)
+    function.attributes = dict(old.attributes)
+    set_parameter_attributes(block, parameters)
+    return function
+
+
+def _sharding(tracer: Tracer, shape: Shape, pins: Iterator[Node]) -> Attribute | None:
+    nodes = [next(pins) for _ in shape.leaves()]
+    leaves = [tracer.annotations.spelled(promise_of(x).tiling, x.menu.site.manual) for x in nodes]
+    if not leaves:
+        return None
+    return COMMON_ATTRIBUTES["sharding"].of(
+        Sharding.tuple_of(*leaves) if shape.is_tuple else leaves[0]
+    )
+
+
+def _install(module: ModuleOp, new: FuncOp, callees: list[FuncOp]) -> None:
+    old, called = entry_function(module), set().union(*callee_graph(module).values())
+    module.body.block.insert_ops_before([*callees, new], old)
+    module.body.block.detach_op(old)
+    erase_uncalled_functions(module, among=called)
+    # Reducers and the like were copied as they stood, and may hold annotations of their scalars.
+    has_markers, entry_block = False, new.body.block
+    for op in nested_ops(module):
+        if op.parent is not entry_block and not isinstance(op, ChannelOp):
+            op.attributes.pop("sharding", None)
+        has_markers |= (
+            isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
+        )
+    if has_markers:
+        apply_patterns(module, [remove_marker])
+
+
+def _update_heading(module: ModuleOp, block: Block, count: int, mesh: Mesh, tracer: Tracer) -> None:
+    notes, (parameters, result) = tracer.annotations.heading, signature(block)
+    shardy = dict.fromkeys(key for key in notes if key.startswith(SHARDY_PREFIX))
+    aliases = [
+        found[0]
+        for found in _ALIAS.finditer(heading_attribute(module, "input_output_alias"))
+        if element_shape(result, read_integers(found[1]))
+        == element_shape(parameters[int(found[2])], read_integers(found[3]))
+    ]
+    layout = heading_attribute(module, "entry_computation_layout")
+    spellings = {
+        "entry_computation_layout": with_dims_of(
+            layout, Shape.tuple_of([*parameters, result]).leaves()
+        ),
+        "input_output_alias": f"{{ {', '.join(aliases)} }}" if aliases else "",
+        "num_partitions": str(count),
+        "frontend_attributes": str(notes.updated({**shardy, MESH_NOTE: str(mesh)})),
+    }
+    for name, spelling in spellings.items():
+        if spelling:
+            module.attributes[MODULE_PREFIX + name] = VerbatimAttr.new(spelling)
+        else:
+            module.attributes.pop(MODULE_PREFIX + name, None)

@@ -1,0 +1,161 @@
+"""The node of one ordinary instruction."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.computations import name_of
+from hlo_dialect.errors import HloError
+from hlo_dialect.ops.base import (
+    blame,
+    dimension_rule_of,
+    has_dimension_rule,
+    has_side_effects,
+    understood_op,
+)
+from hlo_dialect.ops.transfers import ChannelOp
+from hlo_dialect.passes.spmd.methods.base import Method
+from hlo_dialect.passes.spmd.methods.foreign import (
+    Custom,
+    Feed,
+    OnOneDevice,
+    rule_of_foreign_op,
+)
+from hlo_dialect.passes.spmd.methods.registry import Recipe, recipes_for
+from hlo_dialect.passes.spmd.methods.shifts import Concatenate, Run
+from hlo_dialect.passes.spmd.plan.dataflow import Value
+from hlo_dialect.passes.spmd.plan.nodes import Nodes
+from hlo_dialect.passes.spmd.tiles.annotations import Annotation
+from hlo_dialect.passes.spmd.tiles.axes import Axes
+from hlo_dialect.values.dimension_rules import DimensionRule, Factor, all_opaque, opaque
+from hlo_dialect.values.geometry import SliceDim
+from hlo_dialect.values.shapes import Shape, shape_of
+
+_WHOLE: tuple[Recipe, ...] = ((Method,),)
+_REMEMBERED_RULES = 1 << 12
+
+
+@contextmanager
+def blamed_on(source: SSAValue) -> Iterator[None]:
+    """Makes an error name the instruction or the parameter, unless it names one already."""
+    try:
+        yield
+    except HloError as error:
+        if error.op or error.location:
+            raise
+        if isinstance(source, BlockArgument):
+            message = f"%{name_of(source) or source.index} (parameter): {error.message}"
+            raise HloError(message, location=source.location) from None
+        assert isinstance(source.owner, ops.HloOp)
+        raise blame(source.owner, error) from None
+
+
+def add_instruction(
+    nodes: Nodes, op: ops.HloOp, operands: list[Value], known: Mapping[SSAValue, list[Value]]
+) -> list[Value]:
+    results, manual = op.shape.leaves(), nodes.manual_among(operands)
+    shapes = [value.shape for value in operands]
+    is_cuttable = _can_be_cut([*shapes, *results])
+    is_effectful = has_side_effects(op)
+    if is_effectful or not has_dimension_rule(type(op)):
+        stated = [x for x in nodes.annotations.of_value(op.result, op.sharded_shape()) if x]
+        stated = [each for each in stated if not each.is_inferred]
+        manual = nodes.manual_among(operands, stated[0].manual if stated else ())
+        manual = nodes.devices.others(()) if isinstance(op, ops.PartitionIdOp) else manual
+        rule, recipes = _foreign(nodes, op, stated, manual, shapes, is_effectful)
+    elif not is_cuttable:
+        rule, recipes = _opaque_rule(tuple(shapes), op.shape), _WHOLE
+    elif isinstance(op, ops.ConcatenateOp):
+        operands, runs = _runs_of(op, known)
+        shapes, (dim,) = [value.shape for value in operands], op.dimensions
+        rule, recipes = _joining_rule(tuple(shapes), op.shape, dim), ((Concatenate, dim, runs),)
+    else:
+        rule, recipes = dimension_rule_of(op), recipes_for(op)
+    node = nodes.add(op.result, nodes.menu(op, rule, shapes, results, manual, recipes), operands)
+    if is_effectful or op.CONTINUES_OPERAND:
+        nodes.graph.roots.append(node)
+    elif is_cuttable:
+        nodes.note_if_remade(node, op)
+    return node.outputs
+
+
+def _can_be_cut(shapes: list[Shape]) -> bool:
+    return all(shape.is_static and shape.size for shape in shapes)
+
+
+def _foreign(
+    nodes: Nodes,
+    op: ops.HloOp,
+    stated: list[Annotation],
+    manual: Axes,
+    shapes: list[Shape],
+    is_effectful: bool,
+) -> tuple[DimensionRule, tuple[Recipe, ...]]:
+    """For an op that has no dimension rule of its own, or has a side effect."""
+    rule = _opaque_rule(tuple(shapes), op.shape)
+    device = stated[0].device if stated else None
+    if isinstance(op, ops.InfeedOp | ops.OutfeedOp) and stated and device is None:
+        whole, data = nodes.tilings.whole(0), [each.tiling for each in stated]
+        arrays = [*shapes, *op.shape.leaves()]
+        tilings = tuple(data.pop(0) if x.is_array and data else whole for x in arrays)
+        return rule, ((Feed, tilings),)
+    # A send waits for its `done`, and a collective for the other devices, so neither fits a branch.
+    can_be_skipped = not manual and not isinstance(
+        op, ChannelOp | ops.CollectiveOp | ops.AsyncStartOp | ops.UnknownOp
+    )
+    happens_once = is_effectful and not op.unknown_attributes
+    if can_be_skipped and (
+        happens_once or (isinstance(op, ops.CustomCallOp) and device is not None)
+    ):
+        return rule, ((OnOneDevice, device or 0),)
+    if _can_be_cut([*shapes, *op.shape.leaves()]) and (found := rule_of_foreign_op(op)):
+        return found, ((Custom if isinstance(op, ops.CustomCallOp) else Method,),)
+    return rule, _WHOLE
+
+
+@lru_cache(_REMEMBERED_RULES)
+def _opaque_rule(operands: tuple[Shape, ...], result: Shape) -> DimensionRule:
+    return all_opaque(operands, result)
+
+
+@lru_cache(_REMEMBERED_RULES)
+def _joining_rule(operands: tuple[Shape, ...], result: Shape, dim: int) -> DimensionRule:
+    shared = [Factor(size) for size in result.dims]
+    *parts, whole = (
+        [*shared[:dim], opaque(x.dims[dim]), *shared[dim + 1 :]] for x in (*operands, result)
+    )
+    return DimensionRule(parts, [whole])
+
+
+def _runs_of(
+    op: ops.ConcatenateOp, known: Mapping[SSAValue, list[Value]]
+) -> tuple[list[Value], tuple[Run, ...]]:
+    """The distinct arrays that it joins runs of. Slices of one array are runs of that."""
+    (dim,), origins = op.dimensions, [_sliced_from(x, op.dimensions[0], known) for x in op.args]
+    counts = Counter(value for value, _ in origins)
+    ports: dict[Value, int] = {}
+    runs, place = [], 0
+    for part, origin in zip(op.args, origins, strict=True):
+        value, start = origin if counts[origin[0]] > 1 else (known[part][0], 0)
+        length = shape_of(part).dims[dim]
+        runs.append(Run(ports.setdefault(value, len(ports)), start, length, place))
+        place += length
+    return list(ports), tuple(runs)
+
+
+def _sliced_from(
+    part: SSAValue, dim: int, known: Mapping[SSAValue, list[Value]]
+) -> tuple[Value, int]:
+    op, (value,) = understood_op(part), known[part]
+    if isinstance(op, ops.SliceOp) and not value.limit and op.slice[dim].stride == 1:
+        whole = shape_of(op.operand)
+        others = (each == SliceDim(0, whole.dims[d]) for d, each in enumerate(op.slice) if d != dim)
+        if all(others) and whole.is_static:
+            return known[op.operand][0], op.slice[dim].start
+    return value, 0
