@@ -3,6 +3,7 @@
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.ops.linear_algebra import ProductOp
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.values.element_types import ElementType
 from hlo_dialect.values.shapes import shape_of
@@ -26,8 +27,8 @@ def expand_shuffle(op: ops.ShuffleOp, b: Rewrite) -> SSAValue | None:
     return b.cast(value, op.shape.element)
 
 
-@rule(ops.DotOp, ops.ConvolutionOp)
-def expand_algorithm(op: ops.DotOp | ops.ConvolutionOp, b: Rewrite) -> SSAValue | None:
+@rule(ProductOp)
+def expand_algorithm(op: ProductOp, b: Rewrite) -> SSAValue | None:
     """dot(x, y, algorithm) => round(dot(round(x), round(y)))"""
     if op.algorithm is None:
         return None
@@ -41,7 +42,8 @@ def expand_algorithm(op: ops.DotOp | ops.ConvolutionOp, b: Rewrite) -> SSAValue 
             return value
         return b.reduce_precision(value, exponent_bits=element.float_info.nexp, mantissa_bits=bits)
 
-    factors = [rounded(operand, operands, mantissa_bits) for operand in op.args]
+    factors = [rounded(operand, operands, mantissa_bits) for operand in op.args[:2]]
+    factors += op.args[2:]
     shape = op.shape.with_element(total) if total and op.shape.element.is_float else op.shape
     return b.cast(b.like(op, *factors, shape=shape, algorithm=None), op.shape.element)
 

@@ -64,11 +64,11 @@ def rng_bit_generator(_: Interpreter, op: ops.RngBitGeneratorOp, state: Array) -
 def _three_fry(state: list[int], dims: tuple[int, ...], width: int) -> tuple[list[int], Array]:
     key, counter, *rest = state
     dims = dims or (1,)
-    # Two narrow outputs of one block are neighbours along the first even, or largest, dimension.
-    axis = next((d for d, size in enumerate(dims) if size % 2 == 0), int(np.argmax(dims)))
+    axis = paired_axis(dims)
     halves = dims if width == 64 else (*dims[:axis], (dims[axis] + 1) // 2, *dims[axis + 1 :])
     counters = np.arange(math.prod(halves), dtype=np.uint64).reshape(halves) + np.uint64(counter)
-    low, high = _three_fry_blocks(key, counters)
+    words = counters.astype(np.uint32), (counters >> 32).astype(np.uint32)
+    low, high = three_fry_rounds(key & _LOW, key >> 32, *words)
     if width == 64:
         bits = low.astype(np.uint64) | high.astype(np.uint64) << 32
     else:
@@ -79,12 +79,15 @@ def _three_fry(state: list[int], dims: tuple[int, ...], width: int) -> tuple[lis
     return [key, counter + counters.size & _WORD, *rest], bits
 
 
-def _three_fry_blocks(key: int, counters: Array) -> tuple[Array, Array]:
-    """Threefry-2x32 with 20 rounds (Salmon et al., 2011)."""
-    keys = (key & _LOW, key >> 32, key & _LOW ^ key >> 32 ^ 0x1BD11BDA)
-    x: Array
-    y: Array
-    x, y = counters.astype(np.uint32) + keys[0], (counters >> 32).astype(np.uint32) + keys[1]
+def paired_axis(dims: tuple[int, ...]) -> int:
+    """Two narrow outputs of a block are neighbours along the first even, or largest, dimension."""
+    return next((d for d, size in enumerate(dims) if size % 2 == 0), int(np.argmax(dims)))
+
+
+def three_fry_rounds(key_low: Any, key_high: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), on anything with the operators of u32."""
+    keys = (key_low, key_high, key_low ^ key_high ^ 0x1BD11BDA)
+    x, y = x + key_low, y + key_high
     for step in range(1, 6):
         for rotation in (13, 15, 26, 6) if step % 2 else (17, 29, 16, 24):
             x = x + y
@@ -94,11 +97,18 @@ def _three_fry_blocks(key: int, counters: Array) -> tuple[Array, Array]:
 
 
 def _philox(state: list[int], dims: tuple[int, ...], width: int) -> tuple[list[int], Array]:
-    """Philox-4x32 with 10 rounds (Salmon et al., 2011)."""
     key, low, high = state if len(state) == 3 else (*state, state[0])
     needed = math.prod(dims) * (2 if width == 64 else 1)
     lows = np.arange(ceil_div(needed, 4), dtype=np.uint64) + np.uint64(low)
     highs = (lows < low) + np.uint64(high)
+    words = np.stack(philox_rounds(key, lows, highs), 1).astype(np.uint32).reshape(-1)[:needed]
+    counter = (high << 64 | low) + len(lows)
+    next_state = [key, counter & _WORD, counter >> 64 & _WORD][: len(state)]
+    return next_state, words.view(np.uint64) if width == 64 else words
+
+
+def philox_rounds(key: Any, lows: Any, highs: Any) -> tuple[Any, ...]:
+    """Philox-4x32 with 10 rounds (Salmon et al., 2011), on anything with the operators of u64."""
     a, b, c, d = lows & _LOW, lows >> 32, highs & _LOW, highs >> 32
     for step in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
@@ -109,7 +119,4 @@ def _philox(state: list[int], dims: tuple[int, ...], width: int) -> tuple[list[i
             first >> 32 ^ d ^ keys[1],
             first & _LOW,
         )
-    words = np.stack([a, b, c, d], 1).astype(np.uint32).reshape(-1)[:needed]
-    counter = (high << 64 | low) + len(lows)
-    next_state = [key, counter & _WORD, counter >> 64 & _WORD][: len(state)]
-    return next_state, words.view(np.uint64) if width == 64 else words
+    return a, b, c, d

@@ -22,7 +22,7 @@ from hlo_dialect.ops.checks import describe
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import PatternSet, apply_patterns
 from hlo_dialect.passes.editing.rewriting import Rewrite
-from hlo_dialect.passes.lowering import rare_ops
+from hlo_dialect.passes.lowering import dot_variants, rare_ops
 from hlo_dialect.passes.lowering.batchnorm_expander import BatchNormExpander
 from hlo_dialect.passes.lowering.bitcast_expander import expand_bitcast
 from hlo_dialect.passes.lowering.complex_expander import ComplexExpander
@@ -34,6 +34,7 @@ from hlo_dialect.passes.lowering.linalg.patterns import (
     ConvertInstruction,
     why_it_stays,
 )
+from hlo_dialect.passes.lowering.random_bits import expand_rng_bit_generator
 from hlo_dialect.passes.simplify.algsimp.empty_arrays import RemoveEmptyArrays
 from hlo_dialect.passes.simplify.call_inliner import CallInliner
 from hlo_dialect.passes.simplify.dce import EraseDeadInstructions, erase_uncalled_functions
@@ -49,7 +50,12 @@ _PLACEMENT = frozenset({"layout", "sharding"})
 # What the ops that stay may refer to.
 _STILL_NEEDED = (STACK_FRAMES, "hlo.num_partitions", "hlo.replica_count")
 _EXPANSIONS = PatternSet(
-    [expand_algorithm, expand_shuffle, *BatchNormExpander().patterns(), *rare_ops.RULES]
+    [
+        *(expand_algorithm, expand_shuffle, expand_rng_bit_generator),
+        *BatchNormExpander().patterns(),
+        *dot_variants.RULES,
+        *rare_ops.RULES,
+    ]
 )
 _OPENING = PatternSet([preparation.open_unfit_fusion, element_of_tuple, RemoveEmptyArrays()])
 

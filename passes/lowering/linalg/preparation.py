@@ -9,9 +9,10 @@ from hlo_dialect.analysis.kernel_kinds import is_running
 from hlo_dialect.analysis.reducers import identity_of, simple_reducer
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.fusion.defuser import defuse
+from hlo_dialect.passes.lowering.dot_variants import sum_type
 from hlo_dialect.passes.lowering.linalg.structured import fits_generics
 from hlo_dialect.passes.simplify.algsimp.empty_arrays import reduce_of_empty
-from hlo_dialect.values.element_types import F32, PRED, S32, accumulator_type
+from hlo_dialect.values.element_types import S32, accumulator_type
 from hlo_dialect.values.geometry import PadDim
 from hlo_dialect.values.shapes import shape_of
 
@@ -44,13 +45,8 @@ def static_size(op: ops.GetDimensionSizeOp, b: Rewrite) -> SSAValue:
 @rule(ops.DotOp, ops.ConvolutionOp)
 def widen_product(op: ops.DotOp | ops.ConvolutionOp, b: Rewrite) -> SSAValue | None:
     """dot(x, y) => convert(dot(convert(x), convert(y))), all in the type of the sum"""
-    types = [shape.element for shape in (op.shape, *op.operand_shapes)]
-    if any(each.is_complex for each in types):
-        return None
-    floats = [each for each in types if each.is_float]
-    integers = S32 if types[0] is PRED else types[0]
-    wide = max(F32, *floats, key=lambda each: each.bits) if floats else integers
-    if set(types) == {wide}:
+    wide = sum_type(op)
+    if wide.is_complex or all(shape.element is wide for shape in (op.shape, *op.operand_shapes)):
         return None
     product = b.like(op, *(b.cast(x, wide) for x in op.args), shape=op.shape.with_element(wide))
     return b.cast(product, op.shape.element)
