@@ -342,10 +342,14 @@ def power(x: Value, y: Value) -> Value:
         return _half_integer_power(x, y.number)
     if x.scalar == "double":
         return libm("pow", x, y)
+    return signed_power(x, y, _magnitude_power(x, y.cast("fpext", "double")))
+
+
+def signed_power(x: Value, y: Value, magnitude: Value) -> Value:
+    """`x ** y`, from `|x| ** y`, which may be anything where the result is one."""
     is_whole = y.intrinsic("trunc").compare("oeq", y)
     is_odd = is_whole & (y * 0.5).intrinsic("trunc").compare("one", y * 0.5)
-    result = _magnitude_power(x, y.cast("fpext", "double"))
-    result = is_odd.select(result.intrinsic("copysign", x), result)
+    result = is_odd.select(magnitude.intrinsic("copysign", x), magnitude)
     is_complex = x.compare("olt", 0) & x.compare("ogt", -math.inf) & ~is_whole
     is_unit = x.compare("oeq", 1) | _abs(x).compare("oeq", 1) & _abs(y).compare("oeq", math.inf)
     return (is_unit | y.compare("oeq", 0)).select(1, is_complex.select(math.nan, result))

@@ -16,6 +16,7 @@ from hlo_dialect import ops
 from hlo_dialect.interpreters.native.llvm import arithmetic
 from hlo_dialect.interpreters.native.llvm.arithmetic import Comparison, Options, Precision
 from hlo_dialect.interpreters.native.llvm.assembler import Carried, Value
+from hlo_dialect.interpreters.native.llvm.math_functions import signed_power
 from hlo_dialect.passes.lowering.linalg.code import scalar_type
 from hlo_dialect.passes.lowering.linalg.scalars import Body, name_of
 from hlo_dialect.values.element_types import F32, PRED, S32, U32, ElementType
@@ -24,7 +25,7 @@ _MATH_OPS = {
     **{name: name for name in ("exp2", "log", "log2", "rsqrt", "cbrt", "erf", "tan", "atan2")},
     **{name: name for name in ("asin", "acos", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
     **{"exponential": "exp", "exponential-minus-one": "expm1", "log-plus-one": "log1p"},
-    **{"sine": "sin", "cosine": "cos", "power": "powf"},
+    **{"sine": "sin", "cosine": "cos"},
 }
 # On floats, each is a single op of any width.
 _OF_ANY_WIDTH = ("add", "subtract", "multiply", "divide", "abs", "maximum", "minimum")
@@ -79,6 +80,10 @@ def apply(
     if source.is_float:
         if opcode in _MATH_OPS:
             return x.intrinsic(_MATH_OPS[opcode], *operands[1:])
+        if opcode == "power":
+            # Some back ends take `math.powf` as exp(y log x), which is NaN for a negative base.
+            y = operands[1]
+            return signed_power(x, y, x.intrinsic("fabs").intrinsic("powf", y))
         if opcode == "logistic":
             return _logistic(x)
         if opcode == "remainder":

@@ -1,0 +1,74 @@
+"""JAX programs, lowered to linalg, give JAX's results on a real MLIR compiler."""
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from iree import compiler, runtime
+from support import assert_same
+
+import hlo_dialect as hlo
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*dims):
+    return RANDOM.standard_normal(dims, np.float32)
+
+
+class Pooled(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.max_pool(nn.relu(nn.Conv(4, (3, 3))(x)), (2, 2), (2, 2))
+        return nn.Dense(3)(nn.LayerNorm()(x).reshape(len(x), -1))
+
+
+def convolutional_gradient():
+    images = normal(2, 4, 4, 2)
+    shapes = jax.eval_shape(Pooled().init, jax.random.key(0), images)
+    weights = jax.tree.map(lambda each: normal(*each.shape), shapes)
+    return jax.grad(lambda w, x: Pooled().apply(w, x).mean()), weights, images
+
+
+def recurrence_in_bf16():
+    def run(xs, weights):
+        def step(state, x):
+            mixed = state.astype(jnp.bfloat16) @ weights.astype(jnp.bfloat16)
+            return eqx.nn.RMSNorm(4)(mixed.astype(jnp.float32) + x), None
+
+        return jax.lax.scan(step, jnp.zeros(4), xs)[0]
+
+    return run, normal(3, 4), normal(4, 4)
+
+
+def indexing():
+    def run(x, rows):
+        sums = jnp.zeros((3, 5)).at[rows].add(x, mode="drop")
+        powers = x ** rows[:, None].astype(jnp.float32)
+        return sums, powers, jnp.argsort(x), jax.lax.top_k(x, 2), x.argmax(1), 7 // rows
+
+    return run, normal(4, 5), np.int32([2, 0, 3, 2])
+
+
+@pytest.mark.parametrize(
+    ("program", "tolerance"),
+    [(convolutional_gradient, 1e-4), (recurrence_in_bf16, 3e-2), (indexing, 1e-5)],
+)
+def test_programs(program, tolerance, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # IREE leaves files there.
+    function, *arguments = program()
+    traced = jax.jit(function, keep_unused=True).lower(*arguments)
+    module = hlo.parse(traced.as_text("hlo", debug_info=True))
+    hlo.run_passes(module, "optimize,while-to-for,fusion,convert-hlo-to-linalg{strict}")
+    binary = compiler.compile_str(
+        hlo.to_mlir(module),
+        target_backends=["llvm-cpu"],
+        extra_args=["--iree-llvmcpu-target-cpu=host"],
+    )
+    name = hlo.entry(module).parent_op().sym_name.data
+    run = runtime.load_vm_flatbuffer(binary, driver="local-sync")[name]
+    results = jax.tree.map(np.asarray, jax.tree.leaves(run(*jax.tree.leaves(arguments))))
+    expected = jax.tree.leaves(traced.compile()(*arguments))
+    assert_same(tuple(results), tuple(expected), tolerance)
