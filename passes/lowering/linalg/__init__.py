@@ -52,6 +52,7 @@ _STILL_NEEDED = (STACK_FRAMES, "hlo.num_partitions", "hlo.replica_count")
 _EXPANSIONS = PatternSet(
     [
         *(expand_algorithm, expand_shuffle, expand_rng_bit_generator),
+        preparation.take_out_product,
         *BatchNormExpander().patterns(),
         *dot_variants.RULES,
         *rare_ops.RULES,

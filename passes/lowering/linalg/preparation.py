@@ -7,11 +7,17 @@ from xdsl.ir import SSAValue
 from hlo_dialect import ops
 from hlo_dialect.analysis.kernel_kinds import is_running
 from hlo_dialect.analysis.reducers import identity_of, simple_reducer
+from hlo_dialect.builder import Builder, build_computation
+from hlo_dialect.computations import root
+from hlo_dialect.ops.base import instructions
+from hlo_dialect.ops.linear_algebra import ProductOp
+from hlo_dialect.passes.editing.inlining import can_inline
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.fusion.defuser import defuse
 from hlo_dialect.passes.lowering.dot_variants import sum_type
 from hlo_dialect.passes.lowering.linalg.structured import fits_generics
 from hlo_dialect.passes.simplify.algsimp.empty_arrays import reduce_of_empty
+from hlo_dialect.structure import ValueMap, clone_op
 from hlo_dialect.values.element_types import S32, accumulator_type
 from hlo_dialect.values.geometry import PadDim
 from hlo_dialect.values.shapes import shape_of
@@ -29,6 +35,27 @@ def works_on_scalars(op: ops.HloOp) -> bool:
 @rule(ops.FusionOp)
 def open_inner_fusion(op: ops.FusionOp, b: Rewrite) -> SSAValue | None:
     return defuse.function(op, b) if works_on_scalars(op) else None
+
+
+@rule(ops.FusionOp)
+def take_out_product(op: ops.FusionOp, b: Rewrite) -> SSAValue | None:
+    """fusion(x, y){f(dot(x, y))} => fusion(x, y, dot(x, y)){f}, so that f can stay one generic"""
+    block = op.calls.block
+    products = (x for x in instructions(block) if isinstance(x, ProductOp))
+    product = next((x for x in products if all(arg.owner is block for arg in x.args)), None)
+    if product is None or product.result is root(block) or not can_inline(block):
+        return None
+
+    def rest(inner: Builder, *parameters: SSAValue) -> SSAValue:
+        copies: ValueMap = dict(zip((*block.args, product.result), parameters, strict=True))
+        for each in instructions(block):
+            if each is not product:
+                inner.insert(clone_op(each, copies))
+        return copies[root(block)]
+
+    outside = b.insert(clone_op(product, dict(zip(block.args, op.args, strict=True))))
+    calls = build_computation([*map(shape_of, block.args), product.shape], rest)
+    return b.fusion(*op.args, outside, kind=op.kind, calls=calls)
 
 
 @rule(ops.FusionOp)
