@@ -78,9 +78,7 @@ def _first_leaves(packed: Shape) -> list[int]:
 def broadcast(op: ops.BroadcastOp, code: Code) -> Sequence[SSAValue]:
     if op.shape.size == shape_of(op.operand).size and op.dimensions == (*sorted(op.dimensions),):
         return reshape(op, code)
-    if op.dimensions or op.shape.element.is_complex:
-        return by_index_map(op, code)
-    return [code.full(scalar_of(op.operand, op.shape.element, code), op.shape.dims)]
+    return by_index_map(op, code)
 
 
 def reshape(op: ops.ReshapeOp | ops.BroadcastOp, code: Code) -> Sequence[SSAValue]:

@@ -150,7 +150,9 @@ class Scope:
         dims = [var.extent for var in loops]
         nest, combiner = Nest(self, loops, fold.loops), fold.combiner
         inits = [self.code.full(self.ssa(init), dims) for init in fold.inits]
-        values = [nest.value(each) for each in fold.values]
+        read = frozenset[Var]().union(*(each.vars for each in fold.values))
+        is_repeated = any(var.extent > 1 and var not in read for var in fold.loops)
+        values = [*map(nest.stored if is_repeated else nest.value, fold.values)]
         nest.known.update(zip(combiner.parameters, [*nest.outputs(inits), *values], strict=True))
         return nest.finish(combiner.results)
 
@@ -175,6 +177,18 @@ class Nest(Scope):
         argument = self.block.insert_arg(type_of(array).element_type, len(self._inputs))
         self._inputs.append((array, indices))
         return self.body.scalar(argument)
+
+    def stored(self, node: Node) -> Value:
+        """By way of a tensor. IREE drops a reduction's loop if nothing varies with it."""
+        reduced = self.loops[self._parallel_count :]
+        loops = [var for var in self.loops if var in node.vars or var in reduced]
+        writer, dims = Nest(self.outer, loops), [var.extent for var in loops]
+        if not node.vars:
+            # Without an input it would be taken for a fill, and be folded back into the body.
+            writer.known[node] = writer.take(self.outer.code.wrapped(self.outer.ssa(node)), [])
+        writer.outputs([self.outer.code.empty(TensorType(scalar_type(node.element), dims))])
+        (array,) = writer.finish([node])
+        return self.take(array, [AffineExpr.dimension(self.loops.index(var)) for var in loops])
 
     def outputs(self, arrays: Sequence[SSAValue]) -> list[Value]:
         """Say what it writes. It gives the elements that are there before."""

@@ -1,6 +1,7 @@
 """`convert-hlo-to-linalg` keeps what a module computes, and relies on nothing undefined in MLIR."""
 
 import itertools
+import re
 import warnings
 
 import numpy as np
@@ -154,4 +155,4 @@ def test_each_op_is_converted_or_named(name):
         hlo.run_passes(module, "convert-hlo-to-linalg")
     module, said = hlo.parse(hlo.to_mlir(module)), " ".join(str(each.message) for each in caught)
     left = {op.opcode for op in hlo.entry(module).ops if isinstance(op, ops.HloOp)}
-    assert [opcode for opcode in left if f"({opcode})" not in said] == []
+    assert [opcode for opcode in left if not re.search(rf"\({opcode}\)|{opcode} stays", said)] == []

@@ -52,16 +52,33 @@ def indexing():
     return run, normal(4, 5), np.int32([2, 0, 3, 2])
 
 
+def sums_of_equal_elements():
+    def run(x):
+        ones = jnp.ones((64, 4))
+        counts = jax.lax.reduce_window(ones, 0.0, jax.lax.add, (2, 4), (2, 1), "VALID")
+        return ones.sum(1), jnp.full((64, 4), x).sum(1), counts
+
+    return run, normal()
+
+
+PREPARED = "optimize,while-to-for,fusion,"
+
+
 @pytest.mark.parametrize(
-    ("program", "tolerance"),
-    [(convolutional_gradient, 1e-4), (recurrence_in_bf16, 3e-2), (indexing, 1e-5)],
+    ("program", "before", "tolerance"),
+    [
+        (convolutional_gradient, PREPARED, 1e-4),
+        (recurrence_in_bf16, PREPARED, 3e-2),
+        (indexing, "", 1e-5),
+        (sums_of_equal_elements, "", 1e-5),
+    ],
 )
-def test_programs(program, tolerance, tmp_path, monkeypatch):
+def test_programs(program, before, tolerance, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # IREE leaves files there.
     function, *arguments = program()
     traced = jax.jit(function, keep_unused=True).lower(*arguments)
     module = hlo.parse(traced.as_text("hlo", debug_info=True))
-    hlo.run_passes(module, "optimize,while-to-for,fusion,convert-hlo-to-linalg{strict}")
+    hlo.run_passes(module, before + "convert-hlo-to-linalg{strict}")
     binary = compiler.compile_str(
         hlo.to_mlir(module),
         target_backends=["llvm-cpu"],
