@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -46,12 +47,18 @@ def _random_array(shape: Shape, generator: np.random.Generator) -> Array:
     return np.asarray(values).astype(element.dtype, copy=False)
 
 
-def random_arguments(module: ModuleOp, seed: int = 0) -> tuple[Value, ...]:
+def random_arguments(
+    module: ModuleOp, seed: int = 0, shapes: Sequence[Shape] = ()
+) -> tuple[Value, ...]:
+    """They have the parameters' shapes, unless other `shapes` are given."""
     generator = np.random.default_rng(seed)
-    return tuple(random_value(shape_of(parameter), generator) for parameter in entry(module).args)
+    shapes = shapes or [shape_of(parameter) for parameter in entry(module).args]
+    return tuple(random_value(shape, generator) for shape in shapes)
 
 
-def special_arguments(module: ModuleOp, seed: int, number: int) -> tuple[Value, ...]:
+def special_arguments(
+    module: ModuleOp, seed: int, number: int, shapes: Sequence[Shape] = ()
+) -> tuple[Value, ...]:
     """The `number`th set of arguments with NaN, infinities, signed zeros or extremes in them.
 
     The three kinds of special value take turns, since one NaN or overflow hides all else in a sum.
@@ -77,7 +84,7 @@ def special_arguments(module: ModuleOp, seed: int, number: int) -> tuple[Value, 
             flat[: len(order)] = np.roll(order, -first)[: flat.size]
         return flat.reshape(array.shape)
 
-    shapes = [shape_of(parameter) for parameter in entry(module).args]
+    shapes = shapes or [shape_of(parameter) for parameter in entry(module).args]
     return tuple(packed(shape, map(make, shape.leaves())) for shape in shapes)
 
 

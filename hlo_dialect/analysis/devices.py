@@ -21,11 +21,12 @@ from hlo_dialect.analysis.device_groups import (
     is_exchange,
     listed,
 )
+from hlo_dialect.attributes import VerbatimAttr
 from hlo_dialect.computations import entry_function, get_attribute, nested_blocks
 from hlo_dialect.errors import HloError, clipped, require
 from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
-from hlo_dialect.spelling import heading_attribute
+from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
 from hlo_dialect.values.meshes import Mesh
 from hlo_dialect.values.sharding import Sharding
 from hlo_dialect.xdsl_private import nested_ops
@@ -64,6 +65,13 @@ def stated_count(module: ModuleOp, name: str) -> int:
     spelled = heading_attribute(module, name) or "0"
     require(re.fullmatch(r"\d{1,9}", spelled), "{} cannot be {}", name, clipped(spelled))
     return int(spelled)
+
+
+def state_counts(module: ModuleOp, spread: Spread) -> None:
+    """Write them on the `HloModule` line, where they outlast the instructions that imply them."""
+    for name, count in zip(_COUNTS, (spread.replicas, spread.partitions), strict=True):
+        if count > 1:
+            module.attributes[MODULE_PREFIX + name] = VerbatimAttr(str(count))
 
 
 def spread_of(module: ModuleOp) -> Spread:

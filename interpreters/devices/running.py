@@ -19,7 +19,9 @@ from hlo_dialect.analysis.devices import (
     is_manual_boundary,
     spread_of,
     spread_over,
+    state_counts,
 )
+from hlo_dialect.builder import Builder
 from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, HloWarning, require, require_module
 from hlo_dialect.interpreters.arguments import checked_arguments, leaves, packed
@@ -73,16 +75,24 @@ def spread_for(module: ModuleOp, devices: int | None) -> Spread | None:
     return spread_over(module, int(devices))
 
 
+def check_device_count(devices: int) -> None:
+    limit = MAX_SIMULATED_DEVICES
+    require(devices <= limit, "{:,} devices are more than a run's limit of {:,}", devices, limit)
+
+
 def for_each_device(module: ModuleOp, spread: Spread) -> ModuleOp:
     """A copy, checked to fit the devices, that each of them can run."""
-    require(
-        spread.devices <= MAX_SIMULATED_DEVICES,
-        "{:,} devices are more than a run's limit of {:,}",
-        spread.devices,
-        MAX_SIMULATED_DEVICES,
-    )
+    check_device_count(spread.devices)
     check_groups(module, spread)
     return with_explicit_boundaries(clone_module(module), spread)
+
+
+def pinned(module: ModuleOp, spread: Spread) -> ModuleOp:
+    """The module itself, marked so that each of these devices runs it, whatever else it holds."""
+    state_counts(module, spread)
+    # A module that may ask which device it is on is taken to be partitioned, and runs on all.
+    Builder.before(terminator(entry(module))).partition_id()
+    return module
 
 
 def _warn_of_absent_devices(module: ModuleOp) -> None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Block
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
 
-from hlo_dialect.analysis.devices import Spread
-from hlo_dialect.computations import get_attribute
+from hlo_dialect.analysis.devices import Spread, running_spread
+from hlo_dialect.computations import entry, get_attribute
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import (
     checked_arguments,
@@ -19,14 +20,13 @@ from hlo_dialect.interpreters.arguments import (
     leaves,
     packed,
 )
-from hlo_dialect.interpreters.random_inputs import random_value
 from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.shapes import Shape, shape_of
 from hlo_dialect.values.sharding import Sharding
 
 
-def _tiles(sharding: Sharding, dims: Sequence[int]) -> dict[int, tuple[slice, ...]]:
+def tiles_of(sharding: Sharding, dims: Sequence[int]) -> dict[int, tuple[slice, ...]]:
     """Which tile of an array each device holds. The last tiles may reach beyond its end."""
     assert sharding.grid is not None
     sizes = [ceil_div(dim, count) for dim, count in zip(dims, sharding.tile_counts, strict=True)]
@@ -40,7 +40,7 @@ def cut(array: Array, sharding: Sharding | None, partitions: int) -> list[Array]
     """The piece of `array` for each partition, padded with zeros where tiles are uneven."""
     if not (sharding and sharding.grid and array.ndim == len(sharding.tile_counts)):
         return [array] * partitions
-    tiles = _tiles(sharding, array.shape)
+    tiles = tiles_of(sharding, array.shape)
     require(
         sorted(tiles) == list(range(partitions)),
         "the sharding {} does not cover {} partitions",
@@ -57,23 +57,35 @@ def assembled(pieces: Sequence[Array], sharding: Sharding | None, dims: Sequence
     if not (sharding and sharding.grid):
         return pieces[(sharding and sharding.device) or 0]
     whole = np.empty(dims, pieces[0].dtype)
-    for device, tile in _tiles(sharding, dims).items():
+    for device, tile in tiles_of(sharding, dims).items():
         whole[tile] = pieces[device][tuple(map(slice, whole[tile].shape))]
     return whole
 
 
-def _leaf_shardings(parameter: Any, spread: Spread) -> list[Sharding | None]:
+def leaf_shardings(value: SSAValue) -> list[Sharding | None]:
+    """What its `sharding` attribute says of each leaf."""
+    shape, sharding = shape_of(value), get_attribute(value, "sharding")
+    if sharding is None:
+        return [None] * len(shape.leaves())
+    return _by_leaf(sharding.without_mesh(), shape)
+
+
+def _by_leaf(sharding: Sharding, shape: Shape) -> list[Sharding | None]:
+    if not shape.is_tuple:
+        return [next(iter(sharding.elements), sharding)]
+    elements = enumerate(shape.elements)
+    return [leaf for n, each in elements for leaf in _by_leaf(sharding.for_element(shape, n), each)]
+
+
+def _leaf_shardings(parameter: SSAValue, spread: Spread) -> list[Sharding | None]:
     """In a partitioned module, a parameter keeps the sharding of the whole that it is part of."""
-    count = len(shape_of(parameter).leaves())
-    sharding = get_attribute(parameter, "sharding")
-    if sharding is None or spread.partitioner or spread.replicas > 1:
-        return [None] * count
-    sharding = sharding.without_mesh()
-    return list(sharding.elements[:count]) or [sharding] * count
+    stated = leaf_shardings(parameter)
+    return [None] * len(stated) if spread.partitioner or spread.replicas > 1 else stated
 
 
-def _whole_shape(piece: Shape, sharding: Sharding) -> Shape:
-    if not sharding.grid:
+def whole_shape(piece: Shape, sharding: Sharding | None) -> Shape:
+    """With the padding of uneven tiles, which a sharding does not tell from data."""
+    if not (sharding and sharding.grid):
         return piece
     return piece.with_dims(d * n for d, n in zip(piece.dims, sharding.tile_counts, strict=False))
 
@@ -104,26 +116,47 @@ def _pieces(leaf: Any, shape: Shape, sharding: Sharding | None, copies: int, wha
     if not shape.is_array or np.shape(leaf) == shape.dims:
         return [leaf] * copies
     if np.shape(leaf) == stacked.dims:
-        return leaf
+        return list(leaf)
     if sharding and (pieces := cut(np.asarray(leaf), sharding, copies))[0].shape == shape.dims:
         return pieces
     forms = f"{shape} for all devices or {stacked} for each"
     if sharding and sharding.grid:
-        forms += f", or the whole {_whole_shape(shape, sharding)}"
+        forms += f", or the whole {whole_shape(shape, sharding)}"
     raise HloError(f"{what} must be {forms}, not {describe_value(np.asarray(leaf))}")
 
 
-def random_arguments_by_copy(block: Block, spread: Spread, seed: int) -> list[Any]:
-    """Different on each device, but where a sharding says that devices hold the same."""
-    generator = np.random.default_rng(seed)
+def leading_dimension(module: ModuleOp) -> int | None:
+    """How many copies of the module the commands run, if several. Each has a row of every array."""
+    copies = running_spread(module).copies
+    return copies if copies > 1 else None
 
-    def random_leaf(shape: Shape, sharding: Sharding | None) -> Any:
+
+def stacked_arguments(module: ModuleOp, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """From any form that `arguments_by_copy` takes to that with the `leading_dimension`."""
+    block, spread = entry(module), running_spread(module)
+    if spread.copies == 1:
+        return checked_arguments(block, arguments)
+    shapes = Shape.tuple_of(map(shape_of, block.args))
+    pairs = zip(arguments_by_copy(block, arguments, spread), shapes.leaves(), strict=True)
+    stacks = (np.stack(copies) if leaf.is_array else copies[0] for copies, leaf in pairs)
+    return tuple(packed(shapes, stacks))
+
+
+def shapes_to_draw(module: ModuleOp) -> list[Shape]:
+    """Those of random arguments: devices get different values, unless they must hold the same."""
+    spread = running_spread(module)
+
+    def drawn(shape: Shape, shardings: Iterator[Sharding | None]) -> Shape:
+        if shape.is_tuple:
+            return Shape.tuple_of([drawn(element, shardings) for element in shape.elements])
+        sharding = next(shardings)
         if sharding and sharding.kind in ("tiled", "replicated"):
-            return random_value(_whole_shape(shape, sharding), generator)
-        stacked = shape.with_dims((spread.copies, *shape.dims))
-        return random_value(stacked if shape.is_array else shape, generator)
+            return whole_shape(shape, sharding)
+        # No partitioner cuts a scalar, and one that counts trips must be the same everywhere.
+        is_shared = not shape.is_array or (not shape.rank and spread.replicas == 1)
+        return shape if is_shared else shape.with_dims((spread.copies, *shape.dims))
 
-    return [
-        packed(shape_of(p), map(random_leaf, shape_of(p).leaves(), _leaf_shardings(p, spread)))
-        for p in block.args
-    ]
+    parameters = entry(module).args
+    if spread.copies == 1:
+        return [shape_of(each) for each in parameters]
+    return [drawn(shape_of(each), iter(_leaf_shardings(each, spread))) for each in parameters]

@@ -20,9 +20,13 @@ from hlo_dialect import ops
 from hlo_dialect.analysis.kernel_kinds import is_transcendental
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import leaves
+from hlo_dialect.interpreters.devices.running import on_devices
+from hlo_dialect.interpreters.devices.shards import leading_dimension
 from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
 from hlo_dialect.interpreters.reference.numerics import convert, element_of, widest
-from hlo_dialect.tools.checking.comparison import identical
+from hlo_dialect.ops.collectives import ReducingCollectiveOp
+from hlo_dialect.tools.checking.activity import now_doing
+from hlo_dialect.tools.checking.comparison import distance
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
 from hlo_dialect.xdsl_private import Intercepting, nested_ops
@@ -43,7 +47,7 @@ _SUMMING = (
     ops.FftOp,
     ops.TriangularSolveOp,
 )
-_COMBINING = (ops.ReducingOp, ops.ScatterOp, ops.SelectAndScatterOp)
+_COMBINING = (ops.ReducingOp, ops.ScatterOp, ops.SelectAndScatterOp, ReducingCollectiveOp)
 _ADDING = (ops.AddOp, ops.SubtractOp)
 
 
@@ -110,6 +114,15 @@ class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
         )
 
 
+def _noisy_run(
+    module: ModuleOp, arguments: Sequence[Value], trial: int, max_steps: int | None
+) -> Any:
+    def load(each: ModuleOp) -> Callable[..., Any]:
+        return lambda *given: _NoisyInterpreter(each, trial, max_steps).run(given)
+
+    return on_devices(module, load, leading_dimension(module))(*arguments)
+
+
 def _ulp(array: Array) -> Any:
     info = element_of(array).component.float_info
     return np.maximum(np.abs(widest(array)) * float(info.eps), float(info.smallest_subnormal))
@@ -140,24 +153,17 @@ class _Leeway:
         # Negative where it has not moved at all, and infinite where it may be anything.
         self.distance = np.full(expected.shape, -1.0)
 
-    def _distance_to(self, other: Array) -> Any:
-        with np.errstate(all="ignore"):
-            apart = np.abs(widest(other) - widest(self.expected)) if self.is_float else np.inf
-        return np.where(
-            identical(other, self.expected), -1, np.nan_to_num(apart, nan=np.inf, posinf=np.inf)
-        )
-
     def widen(self, noisy: Array) -> None:
         if noisy.shape != self.expected.shape:
             self.distance[...] = np.inf
         else:
-            self.distance = np.asarray(np.maximum(self.distance, self._distance_to(noisy)))
+            self.distance = np.asarray(np.maximum(self.distance, distance(noisy, self.expected)))
 
     def exceeded_by(self, actual: Array) -> Array:
         rounding = 2 * np.nan_to_num(_ulp(self.expected), posinf=0) if self.is_float else 0
         with np.errstate(all="ignore"):
             allowed = np.where(self.distance < 0, -1, _MARGIN * self.distance + rounding)
-        return np.asarray(self._distance_to(actual) > allowed)
+        return np.asarray(distance(actual, self.expected) > allowed)
 
 
 def unexplained_differences(
@@ -168,23 +174,31 @@ def unexplained_differences(
     *,
     max_steps: int | None = None,
     is_ordinary: bool = False,
+    among: Sequence[Array] = (),
 ) -> list[Array]:
     """For each leaf, where `actual` is further from the module's result than it is free to be.
 
     On ordinary arguments, which meet no overflow, a gross difference is believed sooner.
+    `among` has a mask for each leaf, if only some elements are in question.
     """
     pairs = list(zip(leaves(actual), map(_Leeway, leaves(expected)), strict=True))
-    wrong = [leeway.exceeded_by(array) for array, leeway in pairs]
+
+    def exceeding() -> list[Array]:
+        masks = [leeway.exceeded_by(array) for array, leeway in pairs]
+        return [np.asarray(a & b) for a, b in zip(masks, among, strict=True)] if among else masks
+
+    wrong = exceeding()
     gross = max(sum(map(np.count_nonzero, wrong)) // 2, _MANY_ELEMENTS)
     for trial in range(_TRIALS):
         left = sum(map(np.count_nonzero, wrong))
         if not left or (is_ordinary and trial >= 2 and left > gross):
             break
         try:
-            noisy = _NoisyInterpreter(module, trial, max_steps).run(arguments)
+            with now_doing(f"asking whether rounding explains it: run {trial + 1} of {_TRIALS}"):
+                noisy = _noisy_run(module, arguments, trial, max_steps)
         except HloError:
             continue  # The noise kept a loop going.
         for array, (_, leeway) in zip(leaves(noisy), pairs, strict=True):
             leeway.widen(array)
-        wrong = [leeway.exceeded_by(array) for array, leeway in pairs]
+        wrong = exceeding()
     return wrong

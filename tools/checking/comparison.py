@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -92,6 +91,8 @@ class Difference:
     is_zero: bool = False
     # Whether the first dimension counts devices.
     by_device: bool = False
+    # For a whole array that was joined from tiles: the device that gave the element.
+    device: int | None = None
 
     @property
     def agrees(self) -> bool:
@@ -99,7 +100,8 @@ class Difference:
 
     @property
     def place(self) -> str:
-        return spell_place(self.name, self.index, by_device=self.by_device)
+        place = spell_place(self.name, self.index, by_device=self.by_device)
+        return place if self.device is None else f"{place} on device {self.device}"
 
     @property
     def share(self) -> str:
@@ -171,11 +173,11 @@ def _difference(
     if element.is_inexact:
         both_nan = np.isnan(a) & np.isnan(b)
         is_same, nans = (a == b) | both_nan, int(np.count_nonzero(both_nan))
-        distance, magnitude, scale = np.abs(a - b), np.abs(b), scale_of(b)
+        apart, magnitude, scale = np.abs(a - b), np.abs(b), scale_of(b)
         absolute, relative = tolerance.bounds(element, scale)
-        is_near = np.isfinite(b) & (distance <= np.fmax(absolute, relative * magnitude))
+        is_near = np.isfinite(b) & (apart <= np.fmax(absolute, relative * magnitude))
         wrong = np.asarray(~(is_same | is_near))
-        errors = distance / np.maximum(magnitude, scale)
+        errors = apart / np.maximum(magnitude, scale)
         errors = np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
     else:
         wrong = np.asarray(a != b)
@@ -209,27 +211,13 @@ def identical(actual: Array, expected: Array) -> Array:
         return np.asarray((a == b) & (np.signbit(a) == np.signbit(b)) | np.isnan(a) & np.isnan(b))
 
 
-class Mismatch(NamedTuple):
-    """One wrong element, in words."""
-
-    place: str
-    actual: str
-    expected: str
-    share: str
-
-
-def first_mismatch(actual: Value, expected: Value, masks: Iterable[Array]) -> Mismatch | None:
-    """The first element that is marked in the `masks`, of which there is one for each leaf."""
-    arrays = zip(leaves(actual), leaves(expected), masks, strict=True)
-    for position, (a, b, wrong) in enumerate(arrays):
-        if wrong.any():
-            at = np.unravel_index(wrong.argmax(), wrong.shape)
-            which = f"result {position}" if isinstance(actual, tuple) else "result"
-            share = f"{int(wrong.sum())} of {wrong.size} elements differ"
-            return Mismatch(
-                f"{which}{list(map(int, at)) if at else ''}", str(a[at]), str(b[at]), share
-            )
-    return None
+def distance(actual: Array, expected: Array) -> Array:
+    """Negative where they are `identical`, and infinite where it cannot be measured."""
+    with np.errstate(all="ignore"):
+        is_float = element_of(expected).is_inexact
+        apart = np.abs(widest(actual) - widest(expected)) if is_float else np.inf
+    apart = np.nan_to_num(apart, nan=np.inf, posinf=np.inf)
+    return np.where(identical(actual, expected), -1, apart)
 
 
 def difference(actual: Value, expected: Value, tolerance: Tolerance) -> str | None:

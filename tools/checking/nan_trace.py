@@ -1,42 +1,32 @@
-"""Following one NaN back, element by element, to the instruction that made it.
-
-It runs a computation on the reference engine, keeping every value, and then walks against the
-edges. What an instruction calls is run again only if the walk gets there.
-"""
+"""Following a NaN or an infinity back, element by element, to the instruction that made it."""
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.source_locations import source_location
-from hlo_dialect.computations import entry, root, terminator
-from hlo_dialect.errors import HloError
-from hlo_dialect.interpreters.arguments import checked_arguments, packed
-from hlo_dialect.interpreters.budget import check_memory
-from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
-from hlo_dialect.interpreters.reference.live_arrays import with_bindings
-from hlo_dialect.interpreters.reference.semantics import RunState, call, set_state, state_of
-from hlo_dialect.ops.base import defining_op, instructions
-from hlo_dialect.ops.control_flow import CONTROL_FLOW, LoopOp
+from hlo_dialect.computations import computation_name, entry, root
+from hlo_dialect.interpreters.devices.cluster import Meeting
+from hlo_dialect.interpreters.reference.numerics import widest
+from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.control_flow import LoopOp
 from hlo_dialect.ops.elementwise import ElementwiseOp
-from hlo_dialect.rounding import ceil_div
+from hlo_dialect.tools.checking.activity import now_doing
+from hlo_dialect.tools.checking.replay import Call, Moment, Recording
 from hlo_dialect.values.element_types import Array, element_type_of_dtype
-from hlo_dialect.values.shapes import Path, shape_of
+from hlo_dialect.values.shapes import Path
 
 Position: TypeAlias = tuple[int, ...]
 
-# A loop is walked backwards from this many saved states, and so is each stretch between them.
-_CHECKPOINTS = 64
 # With other numbers in the place of NaNs, these may fail for reasons of their own.
 _SENSITIVE = (ops.CustomCallOp, ops.CholeskyOp, ops.TriangularSolveOp)
 
@@ -47,32 +37,33 @@ class Element(NamedTuple):
     path: Path
     position: Position
 
-
-class Origin(NamedTuple):
-    """`value` is an instruction's result, or a parameter of the entry."""
-
-    value: SSAValue
-    element: Element
-    operands: Sequence[Any] = ()
-    # The instructions that it runs in, innermost first, each with the trip if it is a loop.
-    inside: tuple[tuple[ops.HloOp, int | None], ...] = ()
+    def of(self, value: Any) -> Any:
+        return widest(np.asarray(reduce(getitem, self.path, value)[self.position]))
 
 
-class Trace(NamedTuple):
-    result: Element
-    origin: Origin
-    # The last value on the way back that says where in the user's program it is.
-    located: SSAValue | None
+class Bad(Enum):
+    NAN = "NaN"
+    INFINITY = "infinity"
+
+    @property
+    def with_article(self) -> str:
+        return f"{'a' if self is Bad.NAN else 'an'} {self.value}"
+
+    def mask(self, array: Array) -> Array:
+        if not element_type_of_dtype(array.dtype).is_inexact:
+            return np.zeros(array.shape, bool)
+        with np.errstate(all="ignore"):
+            return np.asarray(np.isnan(array) if self is Bad.NAN else np.isinf(array))
+
+    def first_in(self, value: Any) -> Element | None:
+        return first_marked(value, self.mask)
 
 
-# A walk ends where the NaN is made, or at the number of the input that holds it.
-_End: TypeAlias = Origin | tuple[int, Element]
-
-
-def nan_mask(array: Array) -> Array:
-    if not element_type_of_dtype(array.dtype).is_inexact:
-        return np.zeros(array.shape, bool)
-    return np.asarray(array != array)
+def first_marked(value: Any, mask_of: Callable[[Array], Array]) -> Element | None:
+    for path, array in _arrays(value):
+        if (mask := mask_of(array)).any():
+            return Element(path, _unravel(int(mask.argmax()), mask))
+    return None
 
 
 def _arrays(value: Any, path: Path = ()) -> Iterator[tuple[Path, Array]]:
@@ -83,185 +74,189 @@ def _arrays(value: Any, path: Path = ()) -> Iterator[tuple[Path, Array]]:
         yield from _arrays(element, (*path, position))
 
 
-def first_nan(value: Any) -> Element | None:
-    for path, array in _arrays(value):
-        if (mask := nan_mask(array)).any():
-            return Element(path, _unravel(int(mask.argmax()), mask))
-    return None
-
-
 def _unravel(flat: int, array: Array) -> Position:
     return tuple(map(int, np.unravel_index(flat, array.shape)))
 
 
-def _is_nan(value: Any, element: Element) -> bool:
-    number = reduce(getitem, element.path, value)[element.position]
-    return bool(number != number)
+class Spot(NamedTuple):
+    """One bad number of a run."""
+
+    moment: Moment
+    value: SSAValue
+    element: Element
+    bad: Bad
 
 
-def trace_nan(
-    module: ModuleOp,
-    arguments: Sequence[Any],
-    max_steps: int | None = None,
-    max_memory: int | None = None,
-) -> Trace | None:
-    """Where the first NaN in the results comes from; None if the reference engine gives none."""
-    block, tracer = entry(module), _Tracer(module, max_steps, max_memory)
-    run = tracer.run(block, with_bindings(block, checked_arguments(block, arguments)))
-    returned = terminator(block).operands
-    if (found := first_nan(tuple(run.values[each] for each in returned))) is None:
-        return None
-    element = found._replace(path=found.path[1:])
-    end = tracer.walk(run, returned[found.path[0]], element)
-    origin = end if isinstance(end, Origin) else Origin(block.args[end[0]], end[1])
-    return Trace(element if len(returned) == 1 else found, origin, tracer.located)
+class Origin(NamedTuple):
+    """`spot` is in an instruction's result, or in a parameter of the entry."""
+
+    spot: Spot
+    operands: Sequence[Any]
+    # The last value on the way back that says where in the user's program it is.
+    located: SSAValue | None
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.spot.value.owner, ops.ConstantOp)
 
 
-class _Run(NamedTuple):
-    values: dict[SSAValue, Any]
-    # The random numbers that were to come when each op that calls something began.
-    states: dict[ops.HloOp, RunState]
+def trace(recording: Recording, start: Spot) -> list[Origin]:
+    """Where it was made; and for a NaN that was made of an infinity, where that was."""
+    origin = _walk(recording, start)
+    if start.bad is Bad.INFINITY or not (op := defining_op(origin.spot.value)):
+        return [origin]
+    causes = _Step(recording, origin.spot, op).causes(Bad.INFINITY)
+    earlier = [_walk(recording, each) for each in causes]
+    # A mask's -inf is there on purpose, so the other infinity is the one to ask about.
+    return [origin, *sorted(earlier, key=lambda each: each.is_constant)[:1]]
 
 
-class _Tracer:
-    def __init__(self, module: ModuleOp, max_steps: int | None, max_memory: int | None) -> None:
-        self.max_memory = max_memory
-        self.interpreter = ReferenceInterpreter(module, max_steps=max_steps)
-        self.located: SSAValue | None = None
+def _walk(recording: Recording, spot: Spot) -> Origin:
+    located = None
+    while True:
+        if op := defining_op(spot.value):
+            located = spot.value if source_location(spot.value) else located
+            with now_doing(_status(recording, spot)):
+                step = _Step(recording, spot, op)
+                earlier = step.back()
+            if earlier is None:
+                return Origin(spot, step.operands, located)
+            spot = earlier
+        elif spot.moment.calls:
+            spot = _in_caller(spot)
+        else:
+            return Origin(spot, (), located)
 
-    def save(self) -> RunState:
-        return deepcopy(state_of(self.interpreter))
 
-    def restore(self, state: RunState) -> None:
-        set_state(self.interpreter, deepcopy(state))
+def _status(recording: Recording, spot: Spot) -> str:
+    calls = spot.moment.calls
+    name = computation_name(calls[-1].block if calls else entry(recording.module))
+    trips = "".join(f", trip {each.trip:,}" for each in calls if each.trip is not None)
+    return f"tracing the {spot.bad.value} through %{name}{trips}"
 
-    def run(self, block: Block, arguments: Sequence[Any]) -> _Run:
-        run = _Run(dict(zip(block.args, arguments, strict=True)), {})
-        for op in block.ops:
-            if not isinstance(op, ops.HloOp) and op is not block.last_op:
-                raise HloError(f"a NaN cannot be traced past {op.name}, which is not HLO", op=op)
-        kept = 0
-        for op in instructions(block):
-            if not isinstance(op, ops.TupleOp | ops.GetTupleElementOp):
-                check_memory(kept := kept + max(op.shape.nbytes, 0), op, self.max_memory)
-            if _calls(op):
-                run.states[op] = self.save()
-            run.values[op.result] = self.apply(op, [run.values[each] for each in op.args])
-        return run
 
-    def apply(self, op: ops.HloOp, operands: Sequence[Any]) -> Any:
-        return self.interpreter.run_op(op, tuple(operands))[0]
+def _in_caller(spot: Spot) -> Spot:
+    """From a parameter to what was passed for it."""
+    assert isinstance(spot.value, BlockArgument)
+    device, (*outer, (op, block, trip)) = spot.moment
+    if isinstance(op, LoopOp) and trip:
+        before = Moment(device, (*outer, Call(op, op.body_block, trip - 1)))
+        return spot._replace(moment=before, value=root(op.body_block))
+    is_branch = isinstance(op, ops.ConditionalOp)
+    position = 1 + op.called_blocks().index(block) if is_branch else spot.value.index
+    return spot._replace(moment=Moment(device, tuple(outer)), value=op.args[position])
 
-    def walk(self, run: _Run, value: SSAValue, element: Element) -> _End:
-        while op := defining_op(value):
-            if source_location(value):
-                self.located = value
-            operands = [run.values[each] for each in op.args]
-            if op in run.states:
-                self.restore(run.states[op])
-            end = self.step_back(op, operands, element) or Origin(value, element, operands)
-            if isinstance(end, Origin):
-                return end
-            value, element = op.args[end[0]], end[1]
-        assert isinstance(value, BlockArgument)
-        return value.index, element
 
-    def step_back(self, op: ops.HloOp, operands: list[Any], element: Element) -> _End | None:
-        """None if the op makes the NaN itself."""
-        path, index = element
+class _Input(NamedTuple):
+    """An array that an op reads: of its own operands, or of those at a seat of a meeting."""
+
+    seat: tuple[Meeting, int] | None
+    path: Path
+    array: Array
+
+
+class _Step:
+    """From a bad number in one op's result to the one that it was computed from."""
+
+    def __init__(self, recording: Recording, spot: Spot, op: ops.HloOp) -> None:
+        self.recording, self.spot, self.op = recording, spot, op
+        self.replay, self.calls = recording.devices[spot.moment.device], spot.moment.calls
+        values = self.replay.values(self.calls)
+        self.operands = [values[each] for each in op.args]
+        self.number = spot.element.of(values[op.result])
+
+    def back(self) -> Spot | None:
+        """None if the op makes it itself."""
+        op, (path, index) = self.op, self.spot.element
         if isinstance(op, ops.TupleOp):
-            return path[0], Element(path[1:], index)
+            return self._operand(path[0], Element(path[1:], index))
         if isinstance(op, ops.GetTupleElementOp):
-            return 0, Element((op.index, *path), index)
+            return self._operand(0, Element((op.index, *path), index))
         if isinstance(op, ops.SelectOp) and not path:
-            return 1 if operands[0][index[: operands[0].ndim]] else 2, element
-        if isinstance(op, ElementwiseOp) and all(x.ndim == len(index) for x in operands):
-            return next(((i, element) for i, x in enumerate(operands) if _is_nan(x, element)), None)
+            chooser = self.operands[0]
+            return self._operand(1 if chooser[index[: chooser.ndim]] else 2, self.spot.element)
         if isinstance(op, ops.CallOp | ops.FusionOp):
-            return self.through(op, op.called_blocks()[0], operands, element)
+            return self._inside(Call(op, op.called_blocks()[0]), path)
         if isinstance(op, ops.AsyncStartOp) and path[0] == 1:
-            return self.through(op, op.called_blocks()[0], operands, Element(path[1:], index))
+            return self._inside(Call(op, op.called_blocks()[0]), path[1:])
         if isinstance(op, ops.ConditionalOp):
-            chosen = op.chosen_branch(operands[0])
-            end = self.through(op, op.regions[chosen].block, [operands[1 + chosen]], element)
-            return end if isinstance(end, Origin) else (1 + chosen, end[1])
+            return self._inside(
+                Call(op, op.regions[op.chosen_branch(self.operands[0])].block), path
+            )
         if isinstance(op, LoopOp):
-            return self.through_loop(op, operands[0], element)
-        return self.by_trial(op, operands, element)
+            if count := self.replay.trip_count(self.calls, op):
+                return self._inside(Call(op, op.body_block, count - 1), path)
+            return self._operand(0, self.spot.element)
+        return next(iter(self.causes(self.spot.bad)), None)
 
-    def through(
-        self,
-        op: ops.HloOp,
-        block: Block,
-        arguments: Sequence[Any],
-        element: Element,
-        trip: int | None = None,
-    ) -> _End:
-        end = self.walk(self.run(block, arguments), root(block), element)
-        return end._replace(inside=(*end.inside, (op, trip))) if isinstance(end, Origin) else end
+    def _operand(self, position: int, element: Element) -> Spot:
+        return self.spot._replace(value=self.op.args[position], element=element)
 
-    def through_loop(self, op: LoopOp, initial: Any, element: Element) -> _End:
-        condition = op.condition_block()
+    def _inside(self, call: Call, path: Path) -> Spot:
+        moment = self.spot.moment._replace(calls=(*self.calls, call))
+        return Spot(moment, root(call.block), self.spot.element._replace(path=path), self.spot.bad)
 
-        def advance(state: Any) -> Any:
-            return call(self.interpreter, op.body_block, state)
+    def causes(self, bad: Bad) -> list[Spot]:
+        """Such numbers among what it reads, from which this one comes."""
+        element = self.spot.element
+        if not isinstance(self.op, ElementwiseOp) or any(
+            x.ndim != len(element.position) for x in self.operands
+        ):
+            return self._by_trial(bad)
+        numbers = [element.of(x) for x in self.operands]
+        found = [position for position, number in enumerate(numbers) if bad.mask(number)]
+        # A maximum of both infinities comes from the one that it equals.
+        found.sort(key=lambda position: bool(numbers[position] != self.number))
+        return [self._operand(position, element)._replace(bad=bad) for position in found]
 
-        def goes_on(state: Any) -> bool:
-            return bool(call(self.interpreter, condition, state))
-
-        def backwards(state: Any, saved: RunState, trips: range) -> Iterator[tuple[int, Any]]:
-            """Each trip, last first, with the state at its start."""
-            self.restore(saved)
-            if len(trips) == 1 and goes_on(state):
-                yield trips[0], state
-                return
-            stride, checkpoints = ceil_div(len(trips), _CHECKPOINTS), []
-            for offset in range(len(trips)):
-                if offset % stride == 0:
-                    checkpoints.append((state, self.save(), trips[offset : offset + stride]))
-                # The condition too may draw random numbers.
-                goes_on(state)
-                state = advance(state)
-            while checkpoints:
-                yield from backwards(*checkpoints.pop())
-
-        start, state, count = self.save(), initial, 0
-        while goes_on(state):
-            state, count = advance(state), count + 1
-        for trip, state in backwards(initial, start, range(count)):
-            end = self.through(op, op.body_block, [state], element, trip)
-            if isinstance(end, Origin):
-                return end
-            element = end[1]
-        return 0, element
-
-    def by_trial(self, op: ops.HloOp, operands: list[Any], element: Element) -> _End | None:
-        """For any op: replace the NaNs in its operands by ones, and see which must stay."""
-        arrays = list(_arrays(tuple(operands)))
-        places = [np.flatnonzero(nan_mask(array)) for _, array in arrays]
+    def _by_trial(self, bad: Bad) -> list[Spot]:
+        """For any op: put ones in the place of the bad numbers, and see which must stay."""
+        inputs = self._inputs()
+        places = [np.flatnonzero(bad.mask(each.array)) for each in inputs]
         starts = np.cumsum([0, *map(len, places)]).tolist()
 
         def survives(kept: int) -> bool:
-            mended = (
-                _with_ones(array, positions[max(kept - start, 0) :])
-                for (_, array), positions, start in zip(arrays, places, starts, strict=False)
-            )
-            trial = [packed(shape_of(operand), mended) for operand in op.args]
-            return _is_nan(self.apply(op, trial), element)
+            mended = [
+                each._replace(array=_with_ones(each.array, positions[max(kept - start, 0) :]))
+                for each, positions, start in zip(inputs, places, starts, strict=False)
+            ]
+            number = self.spot.element.of(self._result_for(mended))
+            return bool(np.isnan(number) if self.spot.bad is Bad.NAN else number == self.number)
 
         if not starts[-1]:
-            return None
+            return []
         needed = bisect_left(range(starts[-1]), True, key=survives)
-        if not needed and not isinstance(op, _SENSITIVE):
-            return None
+        if not needed and not isinstance(self.op, _SENSITIVE):
+            return []
         which = bisect_left(starts, needed := max(needed, 1)) - 1
-        path, array = arrays[which]
+        seat, path, array = inputs[which]
+        moment, op = self.recording.senders[seat] if seat else (self.spot.moment, self.op)
         index = _unravel(places[which][needed - 1 - starts[which]], array)
-        return path[0], Element(path[1:], index)
+        return [Spot(moment, op.args[path[0]], Element(path[1:], index), bad)]
 
+    def _inputs(self) -> list[_Input]:
+        sources: dict[tuple[Meeting, int] | None, Any] = {None: tuple(self.operands)}
+        if self.recording.spread:
+            for meeting in self.replay.rerun(self.calls, self.op, self.operands, {})[1]:
+                sources |= {(meeting, seat): x for seat, x in sorted(meeting.operands.items())}
+        inputs = [_Input(seat, *each) for seat, value in sources.items() for each in _arrays(value)]
+        # Where several are needed, the last is named: that should not be a reduce's initial -inf.
+        return sorted(inputs, key=lambda each: each.array.ndim > 0)
 
-def _calls(op: ops.HloOp) -> bool:
-    return isinstance(op, (*CONTROL_FLOW, ops.AsyncStartOp))
+    def _result_for(self, inputs: Sequence[_Input]) -> Any:
+        arrays = {(each.seat, each.path): each.array for each in inputs}
+
+        def rebuilt(seat: tuple[Meeting, int] | None, value: Any, path: Path = ()) -> Any:
+            if isinstance(value, tuple):
+                return tuple(rebuilt(seat, each, (*path, n)) for n, each in enumerate(value))
+            return arrays[seat, path]
+
+        stand_ins = {
+            old: Meeting(old.members, {n: rebuilt((old, n), x) for n, x in old.operands.items()})
+            for old in {each.seat[0] for each in inputs if each.seat}
+        }
+        operands = rebuilt(None, tuple(self.operands))
+        return self.replay.rerun(self.calls, self.op, operands, stand_ins)[0]
 
 
 def _with_ones(array: Array, positions: Array) -> Array:

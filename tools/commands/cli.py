@@ -92,12 +92,12 @@ def add_random_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_tolerance_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
-        "for --compare-with", "Floats differ if they are beyond both bounds."
+        "for comparing results", "Floats differ if they are beyond both bounds."
     )
     for short, kind in (("abs", "absolute"), ("rel", "relative")):
         group.add_argument(
             f"--{short}_error_bound", f"--{short}-error-bound", type=_bound, metavar="X",
-            help=f"the {kind} error allowed (default: by type, 1e-3 for f32)",
+            help=f"the {kind} error allowed (default: by the result's type and scale)",
         )  # fmt: skip
 
 

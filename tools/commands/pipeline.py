@@ -20,7 +20,8 @@ from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError, HloWarning
 from hlo_dialect.passes.registry import parse_passes, run_pass
 from hlo_dialect.text import to_hlo_text, to_mlir
-from hlo_dialect.tools.commands.cli import Joined, require_usage
+from hlo_dialect.tools.commands.cli import Joined, add_tolerance_arguments, require_usage
+from hlo_dialect.tools.commands.progress import showing_progress
 from hlo_dialect.tools.io.files import check_writable
 from hlo_dialect.tools.io.formats import Source
 from hlo_dialect.tools.reports.module_diff import instruction_diff, line_diff
@@ -54,6 +55,7 @@ def add_pipeline_arguments(parser: ArgumentParser) -> None:
     add("--print-after-all", action="store_true", help="show the module after each pass")
     add("--time-passes", action="store_true", help="show how long each pass takes")
     add("--diff", action="store_true", help="show the instructions that the pipeline changed")
+    add_tolerance_arguments(parser)
 
 
 def passes_of(options: Namespace) -> list[ModulePass]:
@@ -120,8 +122,11 @@ def run_pipeline(
         if options.print_after_all:
             heading = f"// After {each.name}"
             _show([heading, _text(module, stage)] if changed else [f"{heading}: no change"])
-        if checker and (miscompile := checker.after(each.name, module)):
-            raise _error(miscompile, options)
+        if checker:
+            with showing_progress():
+                miscompile = checker.after(each.name, module)
+            if miscompile:
+                raise _error(miscompile, options)
         if changed and not (checker or options.no_verify):
             try:
                 verify(module)
@@ -133,8 +138,7 @@ def run_pipeline(
     if options.time_passes:
         _show(_timing_table(steps))
     if checker:
-        sets = f"{checker.input_count} set{'s' * (checker.input_count != 1)}"
-        _show([f"no pass changes a result, on {sets} of inputs"])
+        _show(checker.summary())
 
 
 def _show(lines: Iterable[str]) -> None:
@@ -143,14 +147,22 @@ def _show(lines: Iterable[str]) -> None:
 
 def _checker(module: ModuleOp, options: Namespace) -> PassChecker:
     # Only a check needs an engine.
+    from hlo_dialect.tools.checking.comparison import Tolerance
     from hlo_dialect.tools.checking.pass_checking import PassChecker
-    from hlo_dialect.tools.io.array_files import load_arguments
+    from hlo_dialect.tools.commands.inputs import given_arguments
 
-    given = load_arguments(options.inputs.split(","), entry(module)) if options.inputs else None
+    given = given_arguments(module, options) if options.inputs else None
     # hlo-run has these options.
     seed, max_steps = getattr(options, "seed", 0), getattr(options, "max_steps", None)
     try:
-        return PassChecker(module, seed=seed, arguments=given, max_steps=max_steps)
+        with showing_progress():
+            return PassChecker(
+                module,
+                seed=seed,
+                arguments=given,
+                max_steps=max_steps,
+                tolerance=Tolerance(options.abs_error_bound, options.rel_error_bound),
+            )
     except HloError as error:
         hint = "under hlo-run, the check takes --inputs, --max-steps and --random-constants"
         raise HloError(

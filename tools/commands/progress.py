@@ -1,4 +1,4 @@
-"""A line on the terminal that shows that long work is still going on."""
+"""A line on standard error that shows that long work is still going on."""
 
 from __future__ import annotations
 
@@ -8,31 +8,35 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from hlo_dialect.tools.checking.activity import activity
+
 _QUIET_SECONDS = 1.0
+_SECONDS_BETWEEN_UPDATES = 0.25
+_SECONDS_BETWEEN_LINES_OF_A_LOG = 30.0
+_ERASE_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def showing_progress(status: Callable[[], str]) -> Iterator[None]:
-    """After a second, and only on a terminal, keeps `status()` and the time taken on one line."""
-    if not sys.stderr.isatty():
-        yield
-        return
+def showing_progress(status: Callable[[], str] = activity) -> Iterator[None]:
+    """Keeps `status()` and the time taken on a terminal's last line, or now and then in a log."""
     started, finished = time.monotonic(), threading.Event()
 
-    def show() -> None:
-        wait = _QUIET_SECONDS
-        while not finished.wait(wait):
-            print(
-                f"\r\x1b[K{status()} ({time.monotonic() - started:.0f} s)",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-            wait = 0.25
-        if wait != _QUIET_SECONDS:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    def line() -> str:
+        return f"{status()} ({time.monotonic() - started:.0f} s)"
 
-    thread = threading.Thread(target=show, daemon=True)
+    def show() -> None:
+        if finished.wait(_QUIET_SECONDS):
+            return
+        while not finished.is_set():
+            print(_ERASE_LINE + line(), end="", file=sys.stderr, flush=True)
+            finished.wait(_SECONDS_BETWEEN_UPDATES)
+        print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+
+    def log() -> None:
+        while not finished.wait(_SECONDS_BETWEEN_LINES_OF_A_LOG):
+            print(line(), file=sys.stderr, flush=True)
+
+    thread = threading.Thread(target=show if sys.stderr.isatty() else log, daemon=True)
     thread.start()
     try:
         yield

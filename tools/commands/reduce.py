@@ -13,18 +13,18 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from hlo_dialect.computations import computations, entry
+from hlo_dialect.analysis.devices import depends_on_devices, running_spread, spread_of, state_counts
+from hlo_dialect.computations import computations
 from hlo_dialect.errors import HloError, clipped
-from hlo_dialect.interpreters.arguments import checked_arguments
 from hlo_dialect.interpreters.random_inputs import fill_elided_constants
 from hlo_dialect.ops import HloOp
 from hlo_dialect.passes.registry import parse_passes
 from hlo_dialect.text import to_hlo_text
 from hlo_dialect.tools.commands import cli
+from hlo_dialect.tools.commands.inputs import given_arguments
 from hlo_dialect.tools.commands.pipeline import with_known_sizes
 from hlo_dialect.tools.commands.progress import showing_progress
 from hlo_dialect.tools.engines import by_name as engines
-from hlo_dialect.tools.io.array_files import load_arguments
 from hlo_dialect.tools.io.files import check_writable, read_module_source, write_text
 from hlo_dialect.tools.reducer.delta_debugging import Reduction
 from hlo_dialect.tools.reducer.failure_tests import Script, Verdict, Worker
@@ -111,11 +111,12 @@ def _read(options: Namespace) -> ModuleOp:
     source = read_module_source(options.file, options.module)
     module = with_known_sizes(source.parse(), options)
     with source.located():
+        if depends_on_devices(module):
+            state_counts(module, spread_of(module))
         if options.random_constants:
             fill_elided_constants(module, options.seed)
         if options.inputs:
-            given = load_arguments(options.inputs.split(","), entry(module))
-            return with_arguments(module, checked_arguments(entry(module), given))
+            return with_arguments(module, given_arguments(module, options), running_spread(module))
     return module
 
 

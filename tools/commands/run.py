@@ -6,27 +6,38 @@ import signal
 import sys
 import threading
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.devices import Spread, running_spread
-from hlo_dialect.computations import entry, terminator
-from hlo_dialect.errors import HloError, require
-from hlo_dialect.interpreters.arguments import checked_arguments, describe_parameter
-from hlo_dialect.interpreters.budget import check_arrays_fit, check_memory, trips_so_far
-from hlo_dialect.interpreters.devices.shards import arguments_by_copy, random_arguments_by_copy
-from hlo_dialect.interpreters.random_inputs import fill_elided_constants, random_arguments
-from hlo_dialect.ops.base import blame, tuple_or_single
+from hlo_dialect.analysis.devices import spread_of
+from hlo_dialect.analysis.source_locations import source_location
+from hlo_dialect.computations import entry
+from hlo_dialect.errors import HloError, printable, require
+from hlo_dialect.interpreters.budget import trips_so_far
+from hlo_dialect.interpreters.devices.running import pinned, result_shape, spread_for
+from hlo_dialect.interpreters.devices.shards import leading_dimension
+from hlo_dialect.interpreters.random_inputs import fill_elided_constants
+from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.checks import describe
-from hlo_dialect.tools.checking.comparison import Tolerance, difference
-from hlo_dialect.tools.checking.divergence import Engines
+from hlo_dialect.tools.checking.activity import activity, now_doing
+from hlo_dialect.tools.checking.comparison import Tolerance, compare
+from hlo_dialect.tools.checking.divergence import Divergence, first_divergence
 from hlo_dialect.tools.checking.nan_report import nan_report
+from hlo_dialect.tools.checking.nan_trace import Bad
+from hlo_dialect.tools.checking.partitions import Partition, whole_results
+from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.checking.verdicts import (
+    ROUNDING_EXPLAINS,
+    compare_results,
+    rounding_explains,
+    verdict_lines,
+)
 from hlo_dialect.tools.commands import cli
+from hlo_dialect.tools.commands.inputs import arguments_for
 from hlo_dialect.tools.commands.pipeline import (
     add_pipeline_arguments,
     passes_of,
@@ -36,11 +47,10 @@ from hlo_dialect.tools.commands.pipeline import (
 from hlo_dialect.tools.commands.progress import showing_progress
 from hlo_dialect.tools.engines import by_name as engines
 from hlo_dialect.tools.engines.profiling import profile, profile_table
-from hlo_dialect.tools.io.array_files import load_arguments, save_results
+from hlo_dialect.tools.io.array_files import save_results
 from hlo_dialect.tools.io.files import check_writable, read_module_source
 from hlo_dialect.tools.reports.summaries import result_lines
 from hlo_dialect.values.literals import ELIDED
-from hlo_dialect.values.shapes import shape_of
 from hlo_dialect.xdsl_private import nested_ops
 
 
@@ -61,12 +71,19 @@ def make_parser() -> ArgumentParser:
         choices=engines.ENGINES,
         help="run this engine too, and fail if the results differ",
     )
-    cli.add_tolerance_arguments(parser)
+    add(
+        "--partition-of",
+        type=cli.filled,
+        metavar="WHOLE",
+        help="run the module from before partitioning too, and fail if the results differ",
+    )
+    add("--join", action="store_true", help="give whole results, not a row for each device")
     add(
         "--trace-nan",
         action="store_true",
         help="find the instruction that made the first NaN in the results",
     )
+    add("--trace-inf", action="store_true", help="the same for the first infinity")
     add("--profile", action="store_true", help="list the time by instruction")
     add("--max-steps", type=cli.count, metavar="N", help="stop after N trips of all loops together")
     add(
@@ -85,37 +102,69 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: Namespace) -> int:
     _check_flags(options)
     passes = passes_of(options)
-    limits = {"max_steps": options.max_steps, "max_memory": options.max_memory}
     source = read_module_source(options.file, options.module)
     with working_on(source, options) as module, _interruptible(options):
-        with showing_progress(_status):
-            _settle_elided_constants(module, options)
-            run_pipeline(module, passes, options, source.form)
-            arguments = _arguments(module, options)
-            if options.profile:
-                result, seconds = profile(options.engine, module, arguments, **limits)
-            else:
-                result = engines.loader(options.engine, **limits)(module)(*arguments)
-        if not options.output:
-            returned = [shape_of(value) for value in terminator(entry(module)).operands]
-            print(
-                *result_lines(result, tuple_or_single(returned)),
-                sep="\n",
-            )
-        remarks = sys.stderr if options.output == "-" else None
-        if options.profile:
-            print(*profile_table(seconds), sep="\n", file=remarks)
-        if options.trace_nan:
-            with showing_progress(_status):
-                lines = nan_report(module, arguments, result, **limits)
-            print(*lines, sep="\n", file=remarks)
-        if options.compare_with:
-            with showing_progress(_status):
-                _compare(module, arguments, result, options, limits)
-            print(f"{options.engine} and {options.compare_with} agree", file=remarks)
+        _settle_elided_constants(module, options)
+        run_pipeline(module, passes, options, source.form)
+        result = (_check_partition if options.partition_of else _run_module)(module, options)
     if options.output:
         save_results(options.output, result)
     return 0
+
+
+def _run_module(module: ModuleOp, options: Namespace) -> Any:
+    names, spread = result_names(module), spread_of(module)
+    if options.join and spread.partitions > 1 and not spread.partitioner:
+        # Even if no device needs another, the whole has a tile from each.
+        pinned(module, spread)
+    with showing_progress(_status):
+        arguments = arguments_for(module, options)
+        result, timings = _timed_run(module, arguments, options)
+    shown = (
+        whole_results(module, result, names)
+        if options.join and leading_dimension(module)
+        else result
+    )
+    traced = [
+        bad
+        for bad, is_asked in zip(Bad, (options.trace_nan, options.trace_inf), strict=True)
+        if is_asked
+    ]
+    if not (options.output or options.compare_with or traced):
+        _say(result_lines(shown, result_shape(entry(module)), names), options)
+    for bad in traced:
+        with showing_progress(_status):
+            lines = nan_report(module, arguments, result, bad, **_limits(options))
+        _say(lines, options)
+    if options.compare_with:
+        _compare(module, arguments, result, options)
+    _say(timings, options)
+    return shown
+
+
+def _timed_run(
+    module: ModuleOp, arguments: Sequence[Any], options: Namespace
+) -> tuple[Any, Iterable[str]]:
+    if not options.profile:
+        return _loader(options.engine, options)(module)(*arguments), ()
+    spread = spread_for(module, leading_dimension(module))
+    require(not spread, "--profile times one device, and this module runs on several")
+    result, seconds = profile(options.engine, module, arguments, **_limits(options))
+    return result, profile_table(seconds)
+
+
+def _limits(options: Namespace) -> dict[str, Any]:
+    return {"max_steps": options.max_steps, "max_memory": options.max_memory}
+
+
+def _loader(engine: str, options: Namespace) -> Callable[[ModuleOp], engines.Runner]:
+    is_compared = bool(options.compare_with or options.partition_of)
+    return engines.loader(engine, is_compared=is_compared, **_limits(options))
+
+
+def _say(lines: Iterable[str], options: Namespace) -> None:
+    for line in lines:
+        print(line, file=sys.stderr if options.output == "-" else sys.stdout, flush=True)
 
 
 def _check_flags(options: Namespace) -> None:
@@ -124,6 +173,11 @@ def _check_flags(options: Namespace) -> None:
         not (options.profile and options.engine == "xla"),
         "--profile works with the native and reference engines",
     )
+    for flag in ("compare_with", "trace_nan", "trace_inf", "profile"):
+        cli.require_usage(
+            not (options.partition_of and getattr(options, flag)),
+            f"--partition-of does not go with --{flag.replace('_', '-')}",
+        )
     if options.output:
         cli.require_usage(
             not options.output.endswith(".npy"),
@@ -149,7 +203,7 @@ def _interruptible(options: Namespace) -> Iterator[None]:
 
 def _status() -> str:
     trips = trips_so_far()
-    return f"running: {trips:,} trips of loops" if trips else "running"
+    return f"{activity()}: {trips:,} trips of loops" if trips else activity()
 
 
 def _settle_elided_constants(module: ModuleOp, options: Namespace) -> None:
@@ -160,56 +214,62 @@ def _settle_elided_constants(module: ModuleOp, options: Namespace) -> None:
             raise blame(op, HloError(f"{ELIDED}; try --random-constants"))
 
 
-def _arguments(module: ModuleOp, options: Namespace) -> Sequence[Any]:
-    block = entry(module)
-    check_arrays_fit(module)
-    spread = running_spread(module) if options.engine == "xla" else Spread()
-    require(
-        spread.copies == 1 or not (options.trace_nan or options.compare_with),
-        "each of {} devices runs a copy of the module, which no other engine can do, "
-        "so neither --compare-with nor --trace-nan works",
-        spread.copies,
-    )
-    if options.inputs:
-        loaded = load_arguments(
-            options.inputs.split(","),
-            block,
-            check=partial(arguments_by_copy, spread=spread),
-            max_memory=options.max_memory,
-        )
-        return loaded if spread.copies > 1 else checked_arguments(block, loaded)
-    total = 0
-    for parameter in block.args:
-        total += max(shape_of(parameter).nbytes, 0) * spread.copies
-        try:
-            check_memory(total, None, options.max_memory)
-        except HloError as error:
-            raise HloError(f"{describe_parameter(block, parameter.index)}: {error}") from None
-    if spread.copies > 1:
-        return random_arguments_by_copy(block, spread, options.seed)
-    return random_arguments(module, options.seed)
-
-
-def _compare(
-    module: ModuleOp, arguments: Sequence[Any], result: Any, options: Namespace, limits: Any
-) -> None:
+def _compare(module: ModuleOp, arguments: Sequence[Any], result: Any, options: Namespace) -> None:
     tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
-    loaders = [
-        engines.loader(engine, **limits) for engine in (options.engine, options.compare_with)
-    ]
-    if (problem := difference(result, loaders[1](module)(*arguments), tolerance)) is None:
+    loaders = [_loader(engine, options) for engine in (options.engine, options.compare_with)]
+    sides = f"{options.engine} and {options.compare_with}"
+    with showing_progress(_status), now_doing(f"running on the {options.compare_with} engine"):
+        expected = loaders[1](module)(*arguments)
+    comparison = compare_results(module, result, expected, tolerance)
+    _say(verdict_lines(comparison, sides), options)
+    if comparison.agrees:
         return
-    message = f"{options.engine} and {options.compare_with} disagree: {problem}"
-    found = Engines(loaders[0], loaders[1], tolerance).first_divergence(entry(module), arguments)
+    lines, found = [f"{sides} disagree: {comparison.problem}"], None
+    with showing_progress():
+        try:
+            found = first_divergence(module, arguments, loaders, tolerance)
+        except HloError as error:
+            lines.append(f"the first instruction to differ cannot be found: {error.message}")
+        else:
+            lines.append(_divergence_line(found))
+        if rounding_explains(module, arguments, (result, expected), comparison):
+            lines.append(ROUNDING_EXPLAINS)
+    raise HloError("\n".join(lines), op=found.op if found else None)
+
+
+def _divergence_line(found: Divergence | None) -> str:
     if found is None:
-        raise HloError(
-            f"{message}\nwith every value kept as a result they agree, so a fusion is at fault"
-        )
+        return "with every value kept as a result they agree, so a fusion is at fault"
     trips = "".join(f", in trip {trip}" for trip in found.trips)
-    raise HloError(
-        f"{message}\nthe first to differ is {describe(found.op)}{trips}: {found.difference}",
-        op=found.op,
+    source = printable(f", from {place}") if (place := source_location(found.op.result)) else ""
+    return f"the first to differ is {describe(found.op)}{trips}{source}: {found.difference}"
+
+
+def _check_partition(module: ModuleOp, options: Namespace) -> Any:
+    source = read_module_source(options.partition_of, None)
+    load = _loader(options.engine, options)
+    with showing_progress(_status):
+        with working_on(source, options) as whole:
+            _settle_elided_constants(whole, options)
+            require(spread_of(whole).partitioner, "it has no shardings, or is partitioned already")
+            partition = Partition(whole, module)
+            arguments = arguments_for(whole, options)
+            expected = load(whole)(*arguments)
+        pieces = load(partition.on_all_devices(module))(*partition.cut(arguments))
+    joined = partition.join(pieces, expected)
+    tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
+    comparison = joined.with_devices(
+        compare(joined.value, expected, tolerance, result_names(whole))
     )
+    sides = "the partitioned module and the whole one"
+    _say([*verdict_lines(comparison, sides), *partition.remarks()], options)
+    if not comparison.agrees:
+        lines = [f"{sides} disagree: {comparison.problem}"]
+        with showing_progress():
+            if rounding_explains(whole, arguments, (joined.value, expected), comparison):
+                lines.append(ROUNDING_EXPLAINS)
+        raise HloError("\n".join(lines))
+    return joined.value
 
 
 if __name__ == "__main__":

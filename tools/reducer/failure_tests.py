@@ -17,14 +17,15 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
+
 from hlo_dialect.errors import HloError
-from hlo_dialect.interpreters.arguments import describe_value
-from hlo_dialect.interpreters.random_inputs import random_arguments
 from hlo_dialect.text import parse
-from hlo_dialect.tools.checking.allowed_differences import unexplained_differences
-from hlo_dialect.tools.checking.comparison import Tolerance, difference
-from hlo_dialect.tools.checking.pass_checking import MOST_STEPS, check_passes
+from hlo_dialect.tools.checking.comparison import Tolerance
+from hlo_dialect.tools.checking.pass_checking import check_passes
+from hlo_dialect.tools.checking.verdicts import compare_results, rounding_explains
 from hlo_dialect.tools.commands import cli
+from hlo_dialect.tools.commands.inputs import drawn_arguments
 from hlo_dialect.tools.engines import by_name as engines
 from hlo_dialect.tools.io.files import write_text
 
@@ -35,6 +36,7 @@ _NOT_RUN = (126, 127, 9009)
 class Verdict(Enum):
     PASSES = "passes"
     FAILS = "fails"
+    ROUNDS = "fails, though rounding can explain it"
     CRASHES = "crashes"
     HANGS = "hangs"
     CANNOT_RUN = "cannot be tested"
@@ -146,31 +148,37 @@ def _serve(options: Namespace, pipe: Connection) -> None:
 
 def _judge(text: str, options: Namespace) -> Outcome:
     try:
-        problem = (_compare if options.compare_with else _check_passes)(text, options)
+        return (_compare if options.compare_with else _check_passes)(parse(text), options)
     except HloError as error:
         return Outcome(Verdict.CANNOT_RUN, error.message)
     except Exception as error:
         return Outcome(Verdict.CRASHES, f"{type(error).__name__}: {error}")
-    return Outcome(Verdict.FAILS, problem) if problem else Outcome(Verdict.PASSES)
 
 
-def _compare(text: str, options: Namespace) -> str | None:
-    module = parse(text)
-    arguments = random_arguments(module, options.seed)
-    expected = engines.loader(options.compare_with)(module)(*arguments)
-    actual = engines.loader(options.engine)(module)(*arguments)
-    tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
-    problem = difference(actual, expected, tolerance)
-    if not problem or describe_value(actual) != describe_value(expected):
-        return problem
-    # Random values in the place of what was cut can make a sum cancel. The search must not
-    # leave the fault for that.
-    wrong = unexplained_differences(
-        module, arguments, expected, actual, max_steps=MOST_STEPS, is_ordinary=True
+def _compare(module: ModuleOp, options: Namespace) -> Outcome:
+    arguments = drawn_arguments(module, options.seed)
+    actual, expected = (
+        engines.loader(engine, is_compared=True)(module)(*arguments)
+        for engine in (options.engine, options.compare_with)
     )
-    return problem if any(each.any() for each in wrong) else None
+    tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
+    comparison = compare_results(module, actual, expected, tolerance)
+    if comparison.agrees:
+        return Outcome(Verdict.PASSES)
+    # Random values in the place of what was cut can make a sum cancel. A search that began with
+    # a fault must not leave it for that, so the two are told apart.
+    is_rounding = rounding_explains(module, arguments, (actual, expected), comparison)
+    return Outcome(Verdict.ROUNDS if is_rounding else Verdict.FAILS, comparison.problem or "")
 
 
-def _check_passes(text: str, options: Namespace) -> str | None:
-    found = check_passes(parse(text), options.check_passes, seed=options.seed)
-    return str(found).partition("\n")[0] if found else None
+def _check_passes(module: ModuleOp, options: Namespace) -> Outcome:
+    found = check_passes(
+        module,
+        options.check_passes,
+        seed=options.seed,
+        abs_error_bound=options.abs_error_bound,
+        rel_error_bound=options.rel_error_bound,
+    )
+    return (
+        Outcome(Verdict.FAILS, str(found).partition("\n")[0]) if found else Outcome(Verdict.PASSES)
+    )

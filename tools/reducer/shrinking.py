@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.devices import Spread, running_spread
 from hlo_dialect.builder import Builder
 from hlo_dialect.computations import (
     computations,
@@ -20,14 +21,15 @@ from hlo_dialect.computations import (
     update_signature,
 )
 from hlo_dialect.errors import require
+from hlo_dialect.interpreters.devices.shards import shapes_to_draw
 from hlo_dialect.interpreters.random_inputs import random_arguments
-from hlo_dialect.interpreters.reference import evaluate
 from hlo_dialect.ops.base import defining_op, instructions
 from hlo_dialect.ops.control_flow import CONTROL_FLOW
 from hlo_dialect.passes.editing.inlining import inline
 from hlo_dialect.passes.registry import run_passes
 from hlo_dialect.passes.trimming.extraction import extract_computation, module_from
 from hlo_dialect.spelling import ENTRY_LAYOUT
+from hlo_dialect.tools.engines.by_name import loader
 from hlo_dialect.values.literals import Literal, Value
 from hlo_dialect.values.shapes import Shape, shape_of
 from hlo_dialect.xdsl_private import nested_ops, set_type
@@ -130,27 +132,41 @@ def _cut(module: ModuleOp, doomed: Sequence[ops.HloOp]) -> ModuleOp:
 
 def _freeze(module: ModuleOp, doomed: Sequence[ops.HloOp], seed: int) -> ModuleOp:
     """Like `_cut`, for faults that need the very values which the instructions gave."""
-    block, arguments = entry(module), random_arguments(module, seed)
+    block, arguments = entry(module), random_arguments(module, seed, shapes_to_draw(module))
     kept, outputs = _remainder(block, doomed)
     inputs = _inputs(kept, outputs)
     require(sum(shape_of(each).nbytes for each in inputs) <= _MOST_FROZEN_BYTES, "too large")
     exposed = ops.TupleOp(*inputs)
     whole = module_from(block, block.args, [*instructions(block), exposed], exposed.result)
-    values = evaluate(whole, *arguments, max_steps=_MOST_STEPS)
-    return with_arguments(_part(block, kept, outputs), values)
+    values = loader("reference", max_steps=_MOST_STEPS)(whole)(*arguments)
+    return with_arguments(_part(block, kept, outputs), values, running_spread(module))
 
 
-def with_arguments(module: ModuleOp, arguments: Sequence[Value]) -> ModuleOp:
+def with_arguments(module: ModuleOp, arguments: Sequence[Value], spread: Spread) -> ModuleOp:
     """Makes the parameters constants, behind barriers so that no compiler folds them."""
     block = entry(module)
     b = Builder.before(block.first_op or terminator(block))
     for parameter, value in zip(block.args, arguments, strict=True):
         if parameter.first_use and all(leaf.is_array for leaf in shape_of(parameter).leaves()):
             held = b.opt_barrier(b.constant(Literal.of(value)))
+            held = _own_row(b, held, spread) if spread.copies > 1 else held
             set_name(held, parameter.name_hint and parameter.name_hint.removesuffix("$"))
             parameter.replace_all_uses_with(held)
     erase_parameters(block, [parameter for parameter in block.args if not parameter.first_use])
     return extract_computation(block)
+
+
+def _own_row(b: Builder, rows: SSAValue, spread: Spread) -> SSAValue:
+    """Of a value with a row for each copy of the module, that of the copy which runs this."""
+    shape = shape_of(rows)
+    if shape.is_tuple:
+        elements = (b.get_tuple_element(rows, index=n) for n in range(len(shape.elements)))
+        return b.tuple(*(_own_row(b, each, spread) for each in elements))
+    row, zero, dims = b.replica_id(), b.constant(0, "u32"), shape.dims[1:]
+    if spread.copies > spread.replicas:
+        row = b.add(b.multiply(row, b.constant(spread.partitions, "u32")), b.partition_id())
+    own = b.dynamic_slice(rows, row, *[zero] * len(dims), dynamic_slice_sizes=(1, *dims))
+    return b.reshape(own, dims)
 
 
 def _drop_outputs(module: ModuleOp, doomed: Sequence[SSAValue]) -> ModuleOp:

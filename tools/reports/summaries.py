@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -46,9 +46,8 @@ def _statistics(array: Array) -> str:
     return ", ".join(parts + [f"{count} {what}" for what, count in counts.items() if count])
 
 
-def result_lines(result: Value, shape: Shape) -> Iterator[str]:
-    for position, (array, leaf) in enumerate(zip(leaves(result), shape.leaves(), strict=True)):
-        label = f"result {position}" if shape.is_tuple else "result"
-        yield f"{label}: {summary(array) if leaf.is_array else leaf}"
+def result_lines(result: Value, shape: Shape, names: Sequence[str]) -> Iterator[str]:
+    for name, array, leaf in zip(names, leaves(result), shape.leaves(), strict=True):
+        yield f"{name}: {summary(array) if leaf.is_array else leaf}"
     if not shape.leaves():
         yield "result: ()"

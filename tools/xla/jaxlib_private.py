@@ -236,7 +236,12 @@ def lower_with_all_arguments(traced: Any) -> Any:
 
 @_needed_for("the xla engine")
 def compile_for(
-    devices: Sequence[Any], module: Any, *, replicas: int, partitioner: str | None
+    devices: Sequence[Any],
+    module: Any,
+    *,
+    replicas: int,
+    partitioner: str | None,
+    excess_precision: bool = True,
 ) -> Any:
     """Compile StableHLO. `partitioner` is shardy, gspmd, or None if it is partitioned already."""
     import numpy as np
@@ -249,6 +254,8 @@ def compile_for(
     options = get_compile_options(*grid.shape, device_assignment=grid)
     build = options.executable_build_options
     build.use_shardy_partitioner = partitioner == "shardy"
+    if not excess_precision:
+        options.env_option_overrides = [("xla_allow_excess_precision", False)]
     if partitioner is None and grid.shape[1] > 1:
         skipped = filter(None, [build.debug_options.xla_disable_hlo_passes, "spmd-partitioner"])
         build.debug_options.xla_disable_hlo_passes = ",".join(skipped)

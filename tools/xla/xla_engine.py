@@ -8,15 +8,22 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.devices import Spread, depends_on_devices, running_spread
+from hlo_dialect.builder import Builder
 from hlo_dialect.computations import entry, terminator
 from hlo_dialect.errors import HloError, HloWarning, require
 from hlo_dialect.interpreters.arguments import packed, token
 from hlo_dialect.interpreters.budget import check_memory
 from hlo_dialect.interpreters.devices.shards import arguments_by_copy, assembled, cut
-from hlo_dialect.interpreters.reference.custom_calls.registry import missing_computation
+from hlo_dialect.interpreters.reference.custom_calls.registry import (
+    is_idle_callback,
+    missing_computation,
+    warn_of_skipping,
+)
 from hlo_dialect.ops.base import blame, tuple_or_single
 from hlo_dialect.ops.control_flow import MISSING_COMPUTATION
 from hlo_dialect.ops.transfers import TransferOp
@@ -43,10 +50,15 @@ class XlaExecutable:
     """
 
     def __init__(
-        self, module: ModuleOp, *, max_steps: int | None = None, max_memory: int | None = None
+        self,
+        module: ModuleOp,
+        *,
+        max_steps: int | None = None,
+        max_memory: int | None = None,
+        excess_precision: bool = True,
     ) -> None:
         xla.require_jax("the xla engine")
-        module = portable(module)
+        module = portable(_without_idle_callbacks(module))
         _check_runnable(module, max_steps)
         self._block = entry(module)
         returned = [shape_of(value) for value in terminator(self._block).operands]
@@ -58,7 +70,7 @@ class XlaExecutable:
                 shape,
             )
         self._spread, self._devices = _choose_devices(module)
-        self._executable = compile_module(module, self._spread, self._devices)
+        self._executable = compile_module(module, self._spread, self._devices, excess_precision)
         memory = self._executable.get_compiled_memory_stats()
         if max_memory is not None or self._devices[0].platform == "cpu":
             needed = memory.temp_size_in_bytes + memory.output_size_in_bytes
@@ -110,7 +122,9 @@ class XlaExecutable:
         return copies[0] if len(copies) == 1 else np.stack(copies)
 
 
-def compile_module(module: ModuleOp, spread: Spread, devices: Sequence[Any]) -> Any:
+def compile_module(
+    module: ModuleOp, spread: Spread, devices: Sequence[Any], excess_precision: bool = True
+) -> Any:
     """Compile a `portable` module, for arguments in the usual layouts that are not donated."""
     module = clone_module(module)
     for name in _CALLERS_OWN:
@@ -121,8 +135,29 @@ def compile_module(module: ModuleOp, spread: Spread, devices: Sequence[Any]) -> 
     converted = load_bytecode(to_bytecode(module), spread)
     with xla.refusals("XLA cannot compile the module"):
         return xla.compile_for(
-            devices, converted, replicas=spread.replicas, partitioner=spread.partitioner
+            devices,
+            converted,
+            replicas=spread.replicas,
+            partitioner=spread.partitioner,
+            excess_precision=excess_precision,
         )
+
+
+def _without_idle_callbacks(module: ModuleOp) -> ModuleOp:
+    if not any(map(is_idle_callback, nested_ops(module))):
+        return module
+    module = clone_module(module)
+    for op in filter(is_idle_callback, nested_ops(module)):
+        warn_of_skipping(op)
+        op.result.replace_all_uses_with(_tokens(Builder.before(op), op.shape))
+        Rewriter.erase_op(op)
+    return module
+
+
+def _tokens(b: Builder, shape: Shape) -> SSAValue:
+    if shape.is_tuple:
+        return b.tuple(*(_tokens(b, element) for element in shape.elements))
+    return b.after_all()
 
 
 def _check_runnable(module: ModuleOp, max_steps: int | None) -> None:

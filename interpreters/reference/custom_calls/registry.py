@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeGuard
 
 import numpy as np
 from xdsl.interpreter import Interpreter
@@ -11,13 +12,14 @@ from xdsl.interpreter import Interpreter
 from hlo_dialect import ops
 from hlo_dialect.analysis.dynamic_dims import PAD_TO_STATIC, SLICE_TO_DYNAMIC, check_boundary_call
 from hlo_dialect.computations import get_attribute
-from hlo_dialect.errors import HloError, require
-from hlo_dialect.interpreters.arguments import checked_value, leaves, owned, packed
+from hlo_dialect.errors import HloError, HloWarning, require
+from hlo_dialect.interpreters.arguments import checked_value, leaves, owned, packed, zeros
 from hlo_dialect.interpreters.reference.custom_calls.jax_calls import JAX_CALLS
 from hlo_dialect.interpreters.reference.custom_calls.lapack import LAPACK_CALLS
 from hlo_dialect.interpreters.reference.families.sorting import top_k
 from hlo_dialect.interpreters.reference.live_arrays import checked_sizes, resized
 from hlo_dialect.interpreters.reference.semantics import semantics, state_of
+from hlo_dialect.ops.checks import describe
 from hlo_dialect.ops.control_flow import MARKERS, MISSING_COMPUTATION, TOP_K
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
@@ -80,12 +82,29 @@ def register_custom_call(target: str, function: CustomCall) -> None:
     _REGISTRY[target] = function
 
 
+def is_idle_callback(op: object) -> TypeGuard[ops.CustomCallOp]:
+    """A host callback that gives no data back, as that of `jax.debug.print`."""
+    return (
+        isinstance(op, ops.CustomCallOp)
+        and op.is_host_callback()
+        and not any(leaf.is_array for leaf in op.shape.leaves())
+    )
+
+
+def warn_of_skipping(op: ops.CustomCallOp) -> None:
+    message = f"skipping {describe(op)}, a host callback that returns nothing"
+    warnings.warn(message, HloWarning, 1)
+
+
 @semantics(ops.CustomCallOp)
 def custom_call(interpreter: Interpreter, op: ops.CustomCallOp, *operands: Value) -> Any:
     target = op.custom_call_target
     if target in NESTED_RUNS:
         return NESTED_RUNS[target](state_of(interpreter), op, *operands)
     if target not in _REGISTRY:
+        if is_idle_callback(op):
+            warn_of_skipping(op)
+            return zeros(op.shape)
         if op.is_host_callback():
             raise HloError("it is a host callback into the Python program that made the dump")
         raise HloError(f'nothing implements "{target}"; add it with hlo.register_custom_call')

@@ -126,7 +126,7 @@ def test_replicas_from_the_command(tmp_path, monkeypatch, capsys):
     np.save("x.npy", np.float32([1, 2]))
     assert main(["m.hlo", "--engine=xla", "--inputs=x.npy"]) == 0
     printed = capsys.readouterr().out
-    assert "result 0: f32[4,2] {{2, 4}, {2, 4}, {2, 4}, {2, 4}}" in printed.replace(
+    assert "result 0 (%sum): f32[4,2] {{2, 4}, {2, 4}, {2, 4}, {2, 4}}" in printed.replace(
         "{ ", "{"
     ).replace(" }", "}")
     assert "result 2: u32[4] {0, 1, 2, 3}" in printed
@@ -134,8 +134,8 @@ def test_replicas_from_the_command(tmp_path, monkeypatch, capsys):
     sums, x, _ = np.load("out.npz").values()
     assert len(np.unique(x)) == 8
     assert_same(sums, (x[::2] + x[1::2]).repeat(2, 0))
-    assert main(["m.hlo", "--engine=xla", "--compare-with=native"]) == 1
-    assert "each of 4 devices runs a copy" in capsys.readouterr().err
+    assert main(["m.hlo", "--engine=xla", "--compare-with=native"]) == 0
+    assert "xla and native agree on all 3 results" in capsys.readouterr().out
 
 
 def test_a_pass_inside_a_sharded_jit():

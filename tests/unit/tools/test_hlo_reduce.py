@@ -103,16 +103,18 @@ def test_a_faulty_engine_is_tracked_to_one_op(hlo_reduce):
     assert len(opcodes(hlo.parse(output))) <= 2
 
 
-def test_a_difference_of_rounding_is_no_failure(hlo_reduce):
+def test_a_difference_of_rounding_is_judged_as_hlo_run_does(hlo_reduce):
     text = """ENTRY main { x = f32[64,999] parameter(0)
         ROOT y = f32[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1} }"""
     module = hlo.parse(text)
     arguments = random_arguments(module)
     assert (hlo.compile(module)(*arguments) != hlo.evaluate(module, *arguments)).any()
     bounds = "--abs_error_bound=0", "--rel_error_bound=0"
-    status, _, said = hlo_reduce(text, "--compare-with=reference", *bounds)
-    assert status == 1
-    assert "the module passes the test" in said
+    status, output, said = hlo_reduce(text, "--compare-with=reference", *bounds)
+    assert (status, opcodes(hlo.parse(output))) == (0, ["dot"])
+    assert "the module fails, though rounding can explain it: result[" in said
+    status, _, said = hlo_reduce(text, "--compare-with=reference")
+    assert (status, "the module passes the test" in said) == (1, True)
 
 
 def test_a_script_and_a_file_with_an_awkward_name(hlo_reduce):

@@ -181,7 +181,7 @@ def test_big_endian_inputs(hlo_run):
     np.savez("in.npz", np.array([(0x3F80,), (0x4000,)], [("bf16", ">u2")]), np.array([3], ">f4"))
     text = "a = bf16[2] parameter(0) b = f32[1] parameter(1) r = tuple(a, b)"
     said = hlo_run(text, "--inputs=in.npz")[1]
-    assert said == "result 0: bf16[2] {1, 2}\nresult 1: f32[1] {3}\n"
+    assert said == "result 0 (%a): bf16[2] {1, 2}\nresult 1 (%b): f32[1] {3}\n"
 
 
 @pytest.mark.parametrize("engine", ["native", "reference"])

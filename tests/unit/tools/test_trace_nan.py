@@ -9,19 +9,27 @@ from support import entry_module, reducer
 
 import hlo_dialect as hlo
 from hlo_dialect.ops.base import defining_op
-from hlo_dialect.tools.checking.nan_report import nan_report
-from hlo_dialect.tools.checking.nan_trace import trace_nan
+from hlo_dialect.tools.checking.nan_report import first_in_results, nan_report
+from hlo_dialect.tools.checking.nan_trace import Bad, trace
+from hlo_dialect.tools.checking.replay import Recording
 from hlo_dialect.tools.commands import run
+from hlo_dialect.tools.engines.by_name import loader
 from hlo_dialect.tools.xla.jax_bridge import from_jax
 
 
-def report(module, *arguments):
-    return "\n".join(nan_report(module, arguments, hlo.evaluate(module, *arguments)))
+def report(module, *arguments, bad=Bad.NAN):
+    result = loader("reference")(module)(*arguments)
+    return "\n".join(nan_report(module, arguments, result, bad))
 
 
-def origin_of(function, *arguments):
-    origin = trace_nan(from_jax(function, *arguments), arguments).origin
-    return defining_op(origin.value).opcode, origin.element.position
+def origins(module, arguments, bad=Bad.NAN):
+    recording = Recording(module, arguments, lambda *_: None, None, None)
+    return trace(recording, first_in_results(recording, bad))
+
+
+def origin_of(function, *arguments, bad=Bad.NAN):
+    spot = origins(from_jax(function, *arguments), arguments, bad)[-1].spot
+    return defining_op(spot.value).opcode, spot.element.position
 
 
 def decay(x):
@@ -85,9 +93,13 @@ def test_the_walk_follows_the_element_not_the_array(route):
     assert origin_of(function, X) == ("log", (1, 2))
 
 
-def test_a_nan_that_a_select_threw_away_is_not_reported():
+def test_a_nan_that_a_select_threw_away_is_not_blamed():
     module = from_jax(lambda x: jnp.where(x > 0, jnp.log(x), 0), X)
-    assert report(module, X) == "no result holds a NaN"
+    verdict, offer, *_ = report(module, X).splitlines()
+    assert verdict == "no result holds a NaN"
+    assert offer.startswith(
+        "the first NaN to arise inside, which may be harmless, was made by %log"
+    )
     # Its gradient does not survive the same trick.
     gradient = jax.grad(lambda x: jnp.where(x > 0, jnp.sqrt(x), 0).sum())
     assert origin_of(gradient, X) == ("sqrt", (1, 2))
@@ -111,7 +123,9 @@ def test_sums_show_the_part_that_they_read():
 
 def test_parameters_and_constants():
     module = entry_module("p = (s32[], f32[2]) parameter(0) ROOT t = tuple(p)")
-    wanted = "the NaN in result 0.1[1] was passed in, as parameter 0 (%p) 1[1]"
+    wanted = (
+        "1 of 2 results holds a NaN\nthe NaN in result 1[1] was passed in, as parameter 0 (%p) 1[1]"
+    )
     assert report(module, (1, np.float32([0, np.nan]))) == wanted
     out_of_bounds = from_jax(lambda x: jnp.take(x, jnp.array([99])), X)
     assert "(constant)" in (printed := report(out_of_bounds, X)) and __file__ in printed
@@ -129,8 +143,8 @@ def test_random_numbers_are_the_same_on_the_way_back():
         draw { s = f32[] parameter(0) low = f32[] constant(-0.005) high = f32[] constant(1)
           r = f32[] rng(low, high), distribution=rng_uniform ROOT l = f32[] log(r) }""",
     )
-    origin = trace_nan(module, ()).origin
-    assert origin.operands[0] < 0 and origin.inside[0][1] > 0
+    origin = origins(module, ())[0]
+    assert origin.operands[0] < 0 and origin.spot.moment.calls[0].trip > 0
 
 
 def test_text_from_the_module_cannot_steer_the_terminal():

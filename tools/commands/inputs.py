@@ -1,0 +1,60 @@
+"""The arguments that a command runs a module on. With several copies, each has a row of them."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.analysis.devices import running_spread
+from hlo_dialect.computations import entry
+from hlo_dialect.errors import HloError
+from hlo_dialect.interpreters.arguments import describe_parameter
+from hlo_dialect.interpreters.budget import check_arrays_fit, check_memory, memory_shared_by
+from hlo_dialect.interpreters.devices.running import check_device_count
+from hlo_dialect.interpreters.devices.shards import (
+    arguments_by_copy,
+    shapes_to_draw,
+    stacked_arguments,
+)
+from hlo_dialect.interpreters.random_inputs import random_arguments
+from hlo_dialect.tools.io.array_files import load_arguments
+from hlo_dialect.values.shapes import shape_of
+
+
+def arguments_for(module: ModuleOp, options: Namespace) -> tuple[Any, ...]:
+    """Those of `--inputs`, or else of `--seed`."""
+    check_arrays_fit(module)
+    if options.inputs:
+        return given_arguments(module, options)
+    return drawn_arguments(module, options.seed, getattr(options, "max_memory", None))
+
+
+def given_arguments(module: ModuleOp, options: Namespace) -> tuple[Any, ...]:
+    max_memory, spread = getattr(options, "max_memory", None), running_spread(module)
+    if spread.copies > 1:
+        _check_they_fit(module, max_memory)
+    check = partial(arguments_by_copy, spread=spread)
+    paths = options.inputs.split(",")
+    return stacked_arguments(
+        module, load_arguments(paths, entry(module), check=check, max_memory=max_memory)
+    )
+
+
+def drawn_arguments(module: ModuleOp, seed: int, max_memory: int | None = None) -> tuple[Any, ...]:
+    _check_they_fit(module, max_memory)
+    return stacked_arguments(module, random_arguments(module, seed, shapes_to_draw(module)))
+
+
+def _check_they_fit(module: ModuleOp, max_memory: int | None) -> None:
+    block, total, copies = entry(module), 0, running_spread(module).copies
+    check_device_count(copies)
+    for parameter in block.args:
+        total += max(shape_of(parameter).nbytes, 0)
+        try:
+            with memory_shared_by(copies):
+                check_memory(total, None, max_memory)
+        except HloError as error:
+            raise HloError(f"{describe_parameter(block, parameter.index)}: {error}") from None
