@@ -66,6 +66,8 @@ _COMMA_BEFORE_COMPUTATION = re.compile(r",(?=[ \t\r]*+(?:\n|\Z))")
 _ARRAY_AND_OPCODE = re.compile(r"\s*+(\w++)\[([\d,]*+)\](\{[^{}]*+\})? +([a-z][\w-]*+)\(")
 _OPCODE = re.compile(r"\s*+([A-Za-z][\w-]*+)\s*\(")
 _PLAIN_OPERANDS = re.compile(r"([\w.%\s,-]*+)\)")
+# The newest dumps write `%tuple#1` for an operand that is a get-tuple-element.
+_ELEMENT = re.compile(r"#(\d{1,9})")
 _PARAMETER_NUMBER = re.compile(r"\s*(\d{1,9})\s*\)")
 _REFERENCE = re.compile(rf"{STRING}|%?({NAME})")
 # Old dumps repeat the shape inside a constant: `f32[2] {1, 2}`, or `(f32[], s32[]) (1, 2)`.
@@ -425,7 +427,22 @@ class _Reader(Scanner):
             attributes = self.read_attributes(scope, None, layouts, nested=True).attributes
             scope.values[name] = scope.computation.add_parameter(number, shape, attributes)
             set_name(scope.values[name], name)
-        return self.resolve(scope, name, start)
+        value = self.resolve(scope, name, start)
+        while index := self.take(_ELEMENT):
+            name, shape = f"{name}#{int(index[1])}", shape_of(value)
+            if not (shape.is_tuple and int(index[1]) < len(shape.elements)):
+                message = f"{clipped(str(shape))} has no element {index[1]}"
+                raise HloError(message, offset=index.start())
+            if name not in scope.values:
+                read = _Attributes({"index": self.intern(IntAttr, index[1])})
+                spelled = name.replace("#", ".element")
+                op = self.make(
+                    scope.computation, ops.GetTupleElementOp, [value], None, read, start, spelled
+                )
+                complete_shape(op, None, scope.computation, self.linker)
+                scope.values[name] = op.result
+            value = scope.values[name]
+        return value
 
     def descend(self) -> None:
         self.depth += 1

@@ -12,6 +12,7 @@ from hlo_dialect.analysis.kernel_kinds import product_factors
 from hlo_dialect.computations import get_attribute, root, users
 from hlo_dialect.ops.asynchronous import DoneOp
 from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.control_flow import MARKERS
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.values.backend_config import read_json
 from hlo_dialect.values.dimension_rules import (
@@ -64,7 +65,7 @@ def own_flops(op: ops.HloOp) -> int | None:
     if isinstance(op, ops.TopKOp):
         return shapes[0].size * max(_log2(op.k), 1)
     if isinstance(op, ops.CustomCallOp):
-        return _library_product_flops(op)
+        return 0 if op.custom_call_target in MARKERS else _library_product_flops(op)
     return None if isinstance(op, ops.UnknownOp) else 0
 
 

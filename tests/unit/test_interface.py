@@ -7,7 +7,7 @@ from pathlib import Path
 import hlo_dialect as hlo
 from hlo_dialect.passes.built_in import BUILT_IN
 from hlo_dialect.passes.registry import find_pass
-from hlo_dialect.tools.commands import opt, reduce, run
+from hlo_dialect.tools.commands import diff, opt, reduce, run
 from hlo_dialect.tools.io.stages import STAGES
 
 HERE = Path(__file__).parent
@@ -24,7 +24,7 @@ def interface():
         yield f"pass {name}"
         yield from (f"pass {name}{{{each.name}}}" for each in dataclasses.fields(find_pass(name)))
     yield from (f"stage {name}" for name in STAGES)
-    for parser in (command.make_parser() for command in (opt, reduce, run)):
+    for parser in (command.make_parser() for command in (diff, opt, reduce, run)):
         yield from (f"{parser.prog} {flag}" for flag in parser._option_string_actions)
 
 

@@ -57,7 +57,8 @@ def make_parser(program: str, description: str) -> argparse.ArgumentParser:
         nargs="?",
         default="-",
         metavar="FILE",
-        help="HLO text, MLIR, StableHLO or an HLO proto, perhaps .gz (default: standard input)",
+        help="HLO text, MLIR, StableHLO or an HLO proto, perhaps .gz; or the folder of an XLA dump "
+        "(default: standard input)",
     )
     parser.add_argument(
         "--load", action="append", default=[], metavar="FILE.py",
@@ -65,7 +66,7 @@ def make_parser(program: str, description: str) -> argparse.ArgumentParser:
     )  # fmt: skip
     parser.add_argument(
         "--module", type=filled, metavar="NAME_OR_NUMBER",
-        help="which of several modules in FILE to take; the first has the number 1",
+        help="which of several modules to take; in a file the first has the number 1",
     )  # fmt: skip
     parser.add_argument("--platform", help=argparse.SUPPRESS)
     return parser
@@ -87,6 +88,17 @@ def add_random_arguments(parser: argparse.ArgumentParser) -> None:
         "--random-constants",
         action="store_true",
         help="give random values to constants dumped as {...}",
+    )
+
+
+def add_limit_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--max-steps", type=count, metavar="N", help="stop after N trips of all loops together")
+    add(
+        "--max-memory",
+        type=byte_size,
+        metavar="SIZE",
+        help="refuse a run that needs more, such as 4G",
     )
 
 
@@ -214,11 +226,12 @@ def _show_warnings_as(program: str) -> None:
 def _parse_arguments(
     parser: argparse.ArgumentParser, argv: Sequence[str] | None
 ) -> argparse.Namespace:
-    options, unknown = parser.parse_known_args(argv)
+    options, unknown = parser.parse_known_intermixed_args(argv)
     ignored = [flag.partition("=")[0] for flag in unknown if flag.startswith("--xla_")]
     for flag in unknown:
         if not flag.startswith("-"):
-            hint = "only one FILE is read, and lists take commas, not spaces"
+            files = "two files are" if "new" in options else "one FILE is"
+            hint = f"only {files} read, and lists take commas, not spaces"
             parser.error(f"unexpected argument {flag}; {hint}")
         if not flag.startswith("--xla_"):
             hint = suggestion(flag.partition("=")[0], parser._option_string_actions)  # noqa: SLF001

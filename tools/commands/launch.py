@@ -21,4 +21,4 @@ def _launch(command: str) -> int:
     return status
 
 
-opt, reduce, run = (partial(_launch, command) for command in ("opt", "reduce", "run"))
+diff, opt, reduce, run = (partial(_launch, name) for name in ("diff", "opt", "reduce", "run"))

@@ -23,12 +23,14 @@ from hlo_dialect.tools.commands.pipeline import (
     run_pipeline,
     working_on,
 )
-from hlo_dialect.tools.io.files import check_writable, read_source, write_text
+from hlo_dialect.tools.io.files import check_writable, read_module_source, read_source, write_text
 from hlo_dialect.tools.io.formats import Source, chosen_module
 from hlo_dialect.tools.io.stages import STAGES, TO_LINALG
 
 _SEPARATOR = re.compile(r"^[ \t]*// -----[ \t\r]*$", re.MULTILINE)
 _ONLY_COMMENTS = re.compile(r"(?:\s++|//[^\n]*+)*+")
+# Of a dump folder, these stages describe the module that runs. The others take what XLA was given.
+_OF_THE_COMPILED_MODULE = ("cost", "memory", "collectives", "html")
 
 
 def make_parser() -> ArgumentParser:
@@ -97,13 +99,8 @@ def _run(options: Namespace) -> int:
     _check_flags(options)
     passes = passes_of(options)
     check_writable(options.output)
-    whole = read_source(options.file)
-    parts = _split(whole) if options.split_input_file else [whole]
-    sources = [module for part in parts for module in part.modules()]
-    if options.module or _writes_one_module(options.stage):
-        sources = [chosen_module(sources, options.module, "--module=")]
     outputs, failed = [], False
-    for source in sources:
+    for source in _sources(options):
         try:
             outputs.append(_process(source, passes, options))
         except HloError as error:
@@ -112,6 +109,18 @@ def _run(options: Namespace) -> int:
     if not failed or options.output == "-":
         write_text(options.output, "\n// -----\n\n".join(outputs))
     return int(failed)
+
+
+def _sources(options: Namespace) -> list[Source]:
+    if os.path.isdir(options.file):
+        is_measured = (options.stage or "").removesuffix("-json") in _OF_THE_COMPILED_MODULE
+        return [read_module_source(options.file, options.module, compiled=is_measured)]
+    whole = read_source(options.file)
+    parts = _split(whole) if options.split_input_file else [whole]
+    sources = [module for part in parts for module in part.modules()]
+    if options.module or _writes_one_module(options.stage):
+        return [chosen_module(sources, options.module, "--module=")]
+    return sources
 
 
 def _check_flags(options: Namespace) -> None:

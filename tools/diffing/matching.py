@@ -111,7 +111,7 @@ class _Matcher:
         for side, listed in zip(sides, (self.found.removed, self.found.added), strict=True):
             for graph in side:
                 if graph not in self._visited:
-                    listed.update(dict.fromkeys(_with_regions(graph, range(len(graph.values)))))
+                    listed.update(_values(graph))
 
     def _match_equal(self, old: Graph, new: Graph) -> None:
         self._link(zip(old.values, new.values, strict=True))
@@ -129,8 +129,8 @@ class _Matcher:
         old, new, to_new, found = pairing.old, pairing.new, pairing.to_new, self.found
         pairs = [(a, b) for b, a in enumerate(pairing.to_old) if a != UNPAIRED]
         self._link((old.values[a], new.values[b]) for a, b in pairs)
-        found.removed.update(dict.fromkeys(_with_regions(old, unpaired(to_new))))
-        found.added.update(dict.fromkeys(_with_regions(new, unpaired(pairing.to_old))))
+        found.removed.update(_values(old, unpaired(to_new)))
+        found.added.update(_values(new, unpaired(pairing.to_old)))
         moves = dict(_moves(pairing, is_ordered))
         for a, b in pairs:
             is_rewired = tuple([to_new[x] for x in old.operands[a]]) != new.operands[b]
@@ -162,19 +162,12 @@ class _Matcher:
             self._pending.append((first, second, parameters, not isinstance(op, ops.FusionOp)))
         common = min(len(before), len(after))
         for rest, listed in ((before, self.found.removed), (after, self.found.added)):
-            for graph in filter(_is_region, rest[common:]):
-                listed.update(dict.fromkeys(_with_regions(graph, range(len(graph.values)))))
+            for graph in rest[common:]:
+                listed.update(_values(graph) if graph.is_region else {})
 
 
-def _is_region(graph: Graph) -> bool:
-    return isinstance(graph.block.parent_op(), ops.HloOp)
-
-
-def _with_regions(graph: Graph, nodes: Iterable[int]) -> Iterator[SSAValue]:
-    for node in nodes:
-        yield graph.values[node]
-        for inner in filter(_is_region, graph.callees.get(node, ())):
-            yield from _with_regions(inner, range(len(inner.values)))
+def _values(graph: Graph, nodes: Iterable[int] | None = None) -> dict[SSAValue, None]:
+    return {inner.values[node]: None for inner, node in graph.with_regions(nodes)}
 
 
 def _moves(pairing: Pairing, is_ordered: bool) -> Iterator[tuple[int, str]]:

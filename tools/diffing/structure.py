@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
-from hlo_dialect.attributes import CalleeAttr, CalleesAttr
+from hlo_dialect.attributes import CalleeAttr, CalleesAttr, LiteralAttr
 from hlo_dialect.computations import attributes_of, entry, get_attribute, terminator
 from hlo_dialect.errors import HloError
 from hlo_dialect.structure import PROVENANCE
@@ -21,7 +21,7 @@ from hlo_dialect.values.shapes import Shape, shape_of
 from hlo_dialect.xdsl_private import operands_of, ops_in
 
 # Control edges become operands, as their ids depend on the order of the text.
-_IGNORED = PROVENANCE | {"control_id", "control_predecessors"}
+IGNORED_ATTRIBUTES = PROVENANCE | {"control_id", "control_predecessors"}
 PARAMETER = "parameter"
 
 
@@ -76,6 +76,18 @@ class Graph:
                 users[operand].append(node)
         return users
 
+    @property
+    def is_region(self) -> bool:
+        return isinstance(self.block.parent_op(), ops.HloOp)
+
+    def with_regions(self, nodes: Iterable[int] | None = None) -> Iterator[tuple[Graph, int]]:
+        """Those nodes, or all, and what is in their regions. Functions are not entered."""
+        for node in range(len(self.values)) if nodes is None else nodes:
+            yield self, node
+            for inner in self.callees.get(node, ()):
+                if inner.is_region:
+                    yield from inner.with_regions()
+
 
 class Structure:
     """The graphs of a module."""
@@ -90,6 +102,19 @@ class Structure:
         start = entry(module)
         self.functions = list(self._functions.values())
         self.entry = next(each for each in self.functions if each.block is start)
+
+    @property
+    def has_elided_constants(self) -> bool:
+        """Any two that were dumped as `{...}` look equal."""
+        labels = (self.numbering.labels[number] for number in self._by_identity.values())
+        attributes = (attribute for label in labels for _, attribute in label.attributes)
+        return any(isinstance(each, LiteralAttr) and each.data.is_elided for each in attributes)
+
+    def instructions(self) -> Iterator[tuple[SSAValue, int]]:
+        """Each with the number of its label."""
+        for function in self.functions:
+            for graph, node in function.with_regions():
+                yield graph.values[node], graph.labels[node]
 
     def _graph(self, block: Block, *, reorders: bool = False) -> Graph:
         """With `reorders`, the parameters are taken in the order in which they are first used.
@@ -145,7 +170,7 @@ class Structure:
         self, opcode: str, value: SSAValue, named: Mapping[str, Attribute], callees: tuple[int, ...]
     ) -> int:
         """The reader interns types and attributes, which saves hashing most of them."""
-        kept = [(name, id(each)) for name, each in named.items() if name not in _IGNORED]
+        kept = [(name, id(each)) for name, each in named.items() if name not in IGNORED_ATTRIBUTES]
         key = (opcode, id(value.type), callees, *kept)
         if (number := self._by_identity.get(key)) is None:
             attributes = frozenset(

@@ -14,8 +14,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from hlo_dialect.errors import HloError, require
+from hlo_dialect.errors import HloError, printable, require
 from hlo_dialect.limits import MAX_TEXT_BYTES
+from hlo_dialect.tools.io.dump_folders import chosen_dumped_module
 from hlo_dialect.tools.io.formats import Source, chosen_module
 
 _TOO_LARGE = "it is larger than the limit of 1 GiB"
@@ -43,8 +44,14 @@ def read_source(path: str) -> Source:
     return Source.of(read_bytes(path), "<stdin>" if path == "-" else path)
 
 
-def read_module_source(path: str, choice: str | None) -> Source:
-    """The one module of a file, or the one that `--module` picks."""
+def read_module_source(path: str, choice: str | None, *, compiled: bool = False) -> Source:
+    """The one module of a file or a folder, or the one that `--module` picks.
+
+    A dump has a module before XLA's passes and after them, and `compiled` says which to take.
+    """
+    if os.path.isdir(path):
+        path, choice = chosen_dumped_module(path, choice).path(compiled=compiled), None
+        print(f"reading {printable(path)}", file=sys.stderr)
     return chosen_module(read_source(path).modules(), choice, "--module=")
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO, TextIOWrapper
+from typing import NoReturn
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -24,7 +25,6 @@ from hlo_dialect.tools.xla.protos import module_proto
 _OURS = re.compile(r'(?:%[\w$.-]+\s*=\s*"?|[#!])hlo\.\w')
 _THEIRS = re.compile(r"\b(?:stablehlo|mhlo|chlo|vhlo|sdy)\.\w")
 _DIAGNOSTIC = re.compile(r"StableHLO: -:(\d+):(\d+): error: (.*)")
-_MOST_LISTED = 30
 
 
 def parse(
@@ -50,15 +50,28 @@ def chosen_module(modules: Sequence[Source], choice: str | int | None, option: s
     named = [pair for pair in numbered if choice is None or wanted in (str(pair[0]), pair[1].name)]
     if len(named) == 1:
         return named[0][1]
-    if choice is None:
-        problem = f"there are {len(modules)} modules; pick one with {option}NAME_OR_NUMBER"
-    elif named:
-        problem = f"{len(named)} modules are called {printable(wanted)}; pick one by its number"
+    rows = [(number, each.name, each.place) for number, each in named or numbered]
+    shown = None if choice is None else wanted
+    refuse_choice(modules[0].filename, shown, option, rows, is_ambiguous=bool(named))
+
+
+def refuse_choice(
+    place: str,
+    wanted: str | None,
+    option: str,
+    rows: Sequence[tuple[int, str, str]],
+    *,
+    is_ambiguous: bool,
+) -> NoReturn:
+    """Lists the modules to choose from, each as its number, its name and a remark."""
+    if wanted is None:
+        problem = f"there are {len(rows)} modules; pick one with {option}NAME_OR_NUMBER"
+    elif is_ambiguous:
+        problem = f"{len(rows)} modules are called {printable(wanted)}; pick one by its number"
     else:
         problem = f"there is no module {printable(wanted)}; there are"
-    listed = [f"\n{number:5}  {each.name}  ({each.place})" for number, each in named or numbered]
-    rest = f"\n  and {len(listed) - _MOST_LISTED} more" * (len(listed) > _MOST_LISTED)
-    raise HloError(f"{modules[0].filename}: {problem}:{''.join(listed[:_MOST_LISTED])}{rest}")
+    listed = [f"\n{number:5}  {printable(name)}  ({remark})" for number, name, remark in rows]
+    raise HloError(f"{place}: {problem}:{''.join(listed)}")
 
 
 @dataclass(frozen=True)

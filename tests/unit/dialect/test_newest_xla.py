@@ -358,3 +358,19 @@ def test_xdsl_verifies_a_wide_op_after_a_pass_has_changed_it():
     module = hlo.parse(f"x = f32[] parameter(0) ROOT t = tuple({negated})")
     assert hlo.run_passes(module, "algsimp")
     module.verify()
+
+
+def test_an_operand_may_be_an_element_of_a_tuple():
+    text = """ENTRY e {
+      t = (f32[], (f32[2,2]{0,1}, f32[2,2])) parameter(0)
+      d = f32[2,2] subtract(%t#1#0, t#1#1)
+      ROOT r = f32[2,2] multiply(d, %t#1#0)
+    }"""
+    module = hlo.parse(text)
+    written = hlo.to_hlo_text(module)
+    assert written.count("get-tuple-element") == 3
+    assert "%t.element1.element0 = f32[2,2]{0,1} get-tuple-element(%t.element1), index=0" in written
+    x, y = np.full((2, 2), 5, "f4"), np.full((2, 2), 2, "f4")
+    assert (hlo.evaluate(module, (np.float32(0), (x, y))) == 15).all()
+    with pytest.raises(hlo.HloError, match=r":3:\d+: error: .* has no element 2"):
+        hlo.parse(text.replace("t#1#1", "t#1#2"))

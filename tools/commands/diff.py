@@ -1,0 +1,220 @@
+"""hlo-diff: what changed between two modules, or in each pass of an XLA dump."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.computations import entry
+from hlo_dialect.errors import HloError, HloWarning, printable, require
+from hlo_dialect.interpreters.arguments import checked_arguments
+from hlo_dialect.interpreters.budget import check_arrays_fit
+from hlo_dialect.interpreters.random_inputs import random_arguments
+from hlo_dialect.structure import collector_paused
+from hlo_dialect.tools.checking.comparison import Tolerance
+from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.commands import cli
+from hlo_dialect.tools.commands.progress import showing_progress
+from hlo_dialect.tools.diffing import pass_reports, report, runs, values
+from hlo_dialect.tools.diffing.edits import edits_of
+from hlo_dialect.tools.diffing.history import History
+from hlo_dialect.tools.diffing.matching import Matching, match_structures
+from hlo_dialect.tools.diffing.origins import origin_lines, origins
+from hlo_dialect.tools.diffing.queries import Query
+from hlo_dialect.tools.diffing.structure import Numbering, Structure
+from hlo_dialect.tools.engines import by_name as engines
+from hlo_dialect.tools.io.array_files import load_arguments
+from hlo_dialect.tools.io.dump_folders import chosen_dumped_module
+from hlo_dialect.tools.io.files import check_writable, read_module_source, write_text
+from hlo_dialect.tools.io.formats import Source
+from hlo_dialect.tools.reports.rows import Row
+
+_FOR_VALUES = (
+    "engine", "inputs", "seed", "random_constants", "abs_error_bound", "rel_error_bound",
+    "max_steps", "max_memory",
+)  # fmt: skip
+
+
+class _Side(NamedTuple):
+    source: Source
+    structure: Structure
+
+    @property
+    def module(self) -> ModuleOp:
+        return self.structure.module
+
+
+def make_parser() -> ArgumentParser:
+    parser = cli.make_parser(
+        "hlo-diff",
+        "Show what changed from the module in FILE to that in NEW. Given only the folder of an XLA "
+        "dump, show what each pass changed. The status is 0 if nothing did, and 1 otherwise.",
+    )
+    parser.usage = "%(prog)s [FLAGS] FILE NEW\n       %(prog)s [FLAGS] FOLDER"
+    add = parser.add_argument
+    add("new", nargs="?", metavar="NEW", help="the module to compare it with")
+    add(
+        "--find", type=cli.filled, metavar="QUERY",
+        help="only the instructions that match, such as %%copy.3 or 'op:dot bf16 model.py:48'; "
+        "in a folder, name the passes that brought them in",
+    )  # fmt: skip
+    add("--step", type=cli.count, metavar="N", help="in a folder: show all about this one pass")
+    add("--all", action="store_true", help="cut no list short")
+    add("--json", action="store_true", help="write JSON")
+    cli.add_output_argument(
+        parser, default="-", metavar="FILE", help="where to write (default: standard output)"
+    )
+    add(
+        "--values",
+        action="store_true",
+        help="run the modules on the same arguments; the status then says if the results agree",
+    )
+    add(
+        "--engine",
+        choices=engines.ENGINES,
+        help="what runs them (default: native, and reference for the passes of a folder)",
+    )
+    cli.add_inputs_argument(parser, "the arguments, or one .npz of them (default: random)")
+    cli.add_random_arguments(parser)
+    cli.add_limit_arguments(parser)
+    cli.add_tolerance_arguments(parser, "--values")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return cli.run_command(make_parser(), _run, argv)
+
+
+def _run(options: Namespace) -> int:
+    _check_flags(options)
+    check_writable(options.output)
+    if options.new is not None:
+        with collector_paused():
+            old, new = _read_both(options)
+            return _compare(old, new, match_structures(old.structure, new.structure), options)
+    history = History(chosen_dumped_module(options.file, options.module))
+    if options.step is not None:
+        return _show_step(history, options)
+    if options.values:
+        return _find_wrong_pass(history, options)
+    return _find_origins(history, options) if options.find else _list_passes(history, options)
+
+
+def _check_flags(options: Namespace) -> None:
+    need, is_pair = cli.require_usage, options.new is not None
+    if not is_pair and options.file != "-":
+        require(os.path.exists(options.file), "there is no file or folder {}", options.file)
+    need(is_pair or os.path.isdir(options.file), "give two modules, or the folder of an XLA dump")
+    need((options.file, options.new) != ("-", "-"), "only one module can come from standard input")
+    need(not is_pair or options.step is None, "--step needs one folder, not two modules")
+    is_search = options.find and not is_pair and options.step is None
+    need(not (is_search and options.values), "--find and --values are two searches; choose one")
+    defaults = make_parser().parse_args([])
+    for key in _FOR_VALUES:
+        flag = key if key.endswith("bound") else key.replace("_", "-")
+        is_given = getattr(options, key) != getattr(defaults, key)
+        need(options.values or not is_given, f"--{flag} needs --values")
+
+
+def _write(options: Namespace, data: Row, lines: Iterable[str]) -> None:
+    parts = [json.dumps(data, indent=1)] if options.json else lines
+    write_text(options.output, "".join(f"{part}\n" for part in parts))
+
+
+def _read_both(options: Namespace) -> list[_Side]:
+    numbering, sides = Numbering(), []
+    for path in (options.file, options.new):
+        source = read_module_source(path, options.module, compiled=True)
+        module = source.parse()
+        with source.located():
+            sides.append(_Side(source, Structure(module, numbering)))
+    return sides
+
+
+def _compare(old: _Side, new: _Side, matching: Matching, options: Namespace) -> int:
+    edits = edits_of(matching)
+    if options.find:
+        query = Query(options.find)
+        edits = [x for x in edits if any(map(query.matches, x.change[:2] if x.change else x[1:2]))]
+    figures = [report.figures_of(each.module) for each in (old, new)]
+    data = report.diff_data(matching, edits, figures) if options.json else {}
+    lines = [*report.diff_lines(matching, edits, figures, whole=options.all)]
+    if options.find and not edits:
+        lines.append(f"\nnothing that changed matches {printable(options.find)}")
+    if not options.values:
+        if old.structure.has_elided_constants or new.structure.has_elided_constants:
+            message = "constants that were dumped as {...} are compared by their shapes alone"
+            warnings.warn(message, HloWarning, 2)
+        _write(options, data, lines)
+        return int(not matching.is_same)
+    with showing_progress(lambda: "running"):
+        with old.source.located():
+            trial = _trial(old.module, options, "native")
+            before = trial.run(old.module)
+        with new.source.located():
+            runs.carry_constants(new.module, matching)
+            after = trial.run(new.module)
+    errors = values.errors_of(before, after, trial.tolerance, result_names(old.module))
+    lines = [*values.error_lines(errors, whole=options.all), "", *lines]
+    _write(options, data | {"values": values.errors_data(errors)}, lines)
+    return int(not errors.comparison.agrees)
+
+
+def _trial(module: ModuleOp, options: Namespace, engine: str) -> runs.Trial:
+    runs.settle_constants(module, options.seed if options.random_constants else None)
+    check_arrays_fit(module)
+    block = entry(module)
+    if options.inputs:
+        loaded = load_arguments(options.inputs.split(","), block, max_memory=options.max_memory)
+        arguments: Sequence[object] = checked_arguments(block, loaded)
+    else:
+        arguments = random_arguments(module, options.seed)
+    limits = {"max_steps": options.max_steps, "max_memory": options.max_memory}
+    tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
+    return runs.Trial(engines.loader(options.engine or engine, **limits), arguments, tolerance)
+
+
+def _list_passes(history: History, options: Namespace) -> int:
+    with showing_progress(lambda: history.status):
+        rows = list(map(pass_reports.pass_row, history.transitions()))
+    lines = [pass_reports.PASS_HEADING, *map(pass_reports.pass_line, rows)]
+    is_same = all(row["is_same"] for row in rows)
+    data = {"is_same": is_same, "passes": rows}
+    _write(options, data, lines if rows else ["no pass changed the module"])
+    return int(not is_same)
+
+
+def _show_step(history: History, options: Namespace) -> int:
+    old, new, matching = history.transition_at(options.step)
+    sides = (_Side(each.source, each.structure) for each in (old, new))
+    return _compare(next(sides), next(sides), matching, options)
+
+
+def _find_origins(history: History, options: Namespace) -> int:
+    with showing_progress(lambda: history.status):
+        rows, is_changed = origins(history, Query(options.find))
+    if not rows:
+        raise HloError(f"no instruction matches {printable(options.find)}, after any pass")
+    _write(options, {"found": rows}, origin_lines(rows, whole=options.all))
+    return int(is_changed)
+
+
+def _find_wrong_pass(history: History, options: Namespace) -> int:
+    with showing_progress(lambda: history.status):
+        with history.first.source.located():
+            trial = _trial(history.first.module, options, "reference")
+        finding = pass_reports.first_wrong_pass(history, trial)
+    lines = pass_reports.finding_lines(finding, whole=options.all)
+    _write(options, pass_reports.finding_data(finding), lines)
+    return int(bool(finding.transition or finding.unchecked))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,140 @@
+"""A module from pass to pass, as the files of a dump have it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.errors import HloError, HloWarning, printable, require
+from hlo_dialect.structure import collector_paused
+from hlo_dialect.tools.diffing.matching import Matching, match_structures
+from hlo_dialect.tools.diffing.structure import Numbering, Structure
+from hlo_dialect.tools.io.dump_folders import DumpedModule
+from hlo_dialect.tools.io.files import read_bytes, read_module_source
+from hlo_dialect.tools.io.formats import Source
+
+_EVERY_PASS = "--xla_dump_hlo_pass_re=.*"
+
+
+class State(NamedTuple):
+    """One file. `cause` is what happened since the file before it: most often, a pass's name."""
+
+    # XLA's number for the file, which the first and the last do not have.
+    step: int | None
+    cause: str
+    pipeline: str
+    source: Source
+    structure: Structure
+
+    @property
+    def module(self) -> ModuleOp:
+        return self.structure.module
+
+    @property
+    def title(self) -> str:
+        return self.cause if self.step is None else f"{self.cause} (step {self.step})"
+
+
+class Transition(NamedTuple):
+    old: State
+    new: State
+    matching: Matching
+
+
+class _File(NamedTuple):
+    step: int | None
+    cause: str
+    pipeline: str
+    path: str
+    is_pass: bool = False
+
+
+class History:
+    """Reads the files one by one, and keeps only the first module and the last two."""
+
+    def __init__(self, dumped: DumpedModule) -> None:
+        _warn_of_gaps(dumped)
+        self._files = list(_files(dumped))
+        self._numbering = Numbering()
+        self.status = ""
+        start = self._files[0]
+        self.first = self._state(start, read_module_source(start.path, None))
+
+    def transitions(self) -> Iterator[Transition]:
+        """One for each file that differs from the one before. A damaged one is passed over."""
+        old = self.first
+        unread: list[str] = []
+        for number, file in enumerate(self._files[1:], 1):
+            self.status = f"file {number} of {len(self._files) - 1}: {file.cause}"
+            try:
+                source = read_module_source(file.path, None)
+                if source.text == old.source.text:
+                    unread = []
+                    continue
+                causes = [*unread, file.cause] if file.is_pass else unread or [file.cause]
+                new = self._state(file._replace(cause=" or ".join(causes)), source)
+            except HloError as error:
+                message = f"passing over what {file.cause} left, which cannot be read:\n{error}"
+                warnings.warn(message, HloWarning, 2)
+                unread += [file.cause] * file.is_pass
+                continue
+            transition = _transition(old, new)
+            if file.is_pass or not transition.matching.is_same:
+                yield transition
+                old = new
+            unread = []
+
+    def transition_at(self, step: int) -> Transition:
+        """Reads only that file and the one before it."""
+        places = [n for n, file in enumerate(self._files) if file.step == step and n]
+        require(places, "the dump has no step {}; hlo-diff FOLDER lists the steps", step)
+        files = self._files[places[0] - 1 : places[0] + 1]
+        old, new = (self._state(each, read_module_source(each.path, None)) for each in files)
+        return _transition(old, new)
+
+    @collector_paused()
+    def _state(self, file: _File, source: Source) -> State:
+        module = source.parse()
+        with source.located():
+            structure = Structure(module, self._numbering)
+        return State(file.step, file.cause, file.pipeline, source, structure)
+
+
+@collector_paused()
+def _transition(old: State, new: State) -> Transition:
+    return Transition(old, new, match_structures(old.structure, new.structure, trusts_names=True))
+
+
+def _files(dumped: DumpedModule) -> Iterator[_File]:
+    if dumped.first:
+        yield _File(None, "(before optimizations)", "", dumped.first)
+    for step, pipeline, name, path in dumped.passes:
+        yield _File(step, name or f"(before {pipeline})", pipeline, path, bool(name))
+    if dumped.compiled:
+        cause = "(after the last pass)" if dumped.passes else "(all passes)"
+        yield _File(None, cause, "", dumped.compiled)
+
+
+def _warn_of_gaps(dumped: DumpedModule) -> None:
+    """A change is put down to the pass that the next file names, so none may be missing."""
+    steps = [each.step for each in dumped.passes]
+    options = Path(dumped.path(compiled=False)).with_name(f"{dumped.stem}.debug_options")
+    text = read_bytes(str(options)).decode(errors="replace") if options.is_file() else ""
+    chosen = re.search(r'^xla_dump_hlo_pass_re: "(.*)"', text, re.MULTILINE)
+    if not steps:
+        problem = f"the dump has no files of single passes; XLA writes them with {_EVERY_PASS}"
+    elif len(set(steps)) < len(steps):
+        problem = "the folder mixes the files of several runs; dump into an empty one"
+    elif chosen and chosen[1] not in (".*", ".+"):
+        problem = (
+            f"only the passes that match {printable(chosen[1])} were dumped, so the line of "
+            f"another pass includes those before it; use {_EVERY_PASS}"
+        )
+    else:
+        return
+    warnings.warn(problem, HloWarning, 3)

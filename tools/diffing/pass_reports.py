@@ -1,0 +1,161 @@
+"""`hlo-diff DIR`: a line for each pass, and the first pass that changed a result."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from hlo_dialect import ops
+from hlo_dialect.errors import HloError, HloWarning
+from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.diffing.by_source import change_lines, tally
+from hlo_dialect.tools.diffing.culprits import culprits
+from hlo_dialect.tools.diffing.edits import Edit, block_of, edits_of
+from hlo_dialect.tools.diffing.history import History, Transition
+from hlo_dialect.tools.diffing.matching import OPCODE
+from hlo_dialect.tools.diffing.report import counts_of, edit_data
+from hlo_dialect.tools.diffing.runs import Trial, carry_constants
+from hlo_dialect.tools.diffing.spelling import opcode_of
+from hlo_dialect.tools.diffing.structure import PARAMETER
+from hlo_dialect.tools.diffing.values import Errors, error_lines, errors_data, errors_of
+from hlo_dialect.tools.reports.rows import Row, counted
+
+_MOST_NAMED = 3
+PASS_HEADING = f"{'step':>4} {'removed':>8} {'added':>8} {'changed':>8}  {'pass':34} mostly"
+
+
+def pass_row(transition: Transition) -> Row:
+    _, state, matching = transition
+    swapped = [each for each in matching.changed.values() if OPCODE in each.aspects]
+    gained = [*matching.added, *(each.new for each in swapped)]
+    lost = [*matching.removed, *(each.old for each in swapped)]
+    # A fusion counts as one, or what is copied into fusions would hide all else.
+    if not all(map(_is_fused, gained + lost)):
+        gained, lost = ([x for x in side if not _is_fused(x)] for side in (gained, lost))
+    net = Counter(map(opcode_of, gained))
+    net.subtract(map(opcode_of, lost))
+    return {
+        "step": state.step,
+        "pass": state.cause,
+        "pipeline": state.pipeline or None,
+        "file": state.source.filename,
+        "is_same": matching.is_same,
+        "counts": counts_of(matching),
+        "opcodes": {opcode: count for opcode, count in sorted(net.items()) if count},
+        "aspects": dict(Counter(x for each in matching.changed.values() for x in each.aspects)),
+        "heading": list(matching.heading),
+    }
+
+
+def _is_fused(value: SSAValue) -> bool:
+    op = block_of(value).parent_op()
+    while isinstance(op, ops.HloOp) and not isinstance(op, ops.FusionOp):
+        op = op.parent_op()
+    return isinstance(op, ops.FusionOp)
+
+
+def pass_line(row: Row) -> str:
+    counts = " ".join(f"{row['counts'][kind]:8,}" for kind in ("removed", "added", "changed"))
+    step = "" if row["step"] is None else row["step"]
+    return f"{step:>4} {counts}  {row['pass']:34} {_gist(row)}"
+
+
+def _gist(row: Row) -> str:
+    if row["is_same"]:
+        return "only names, order or metadata"
+    net = Counter(
+        {opcode: count for opcode, count in row["opcodes"].items() if opcode != PARAMETER}
+    )
+    parts = [
+        f"{mark} {tally(counts, _MOST_NAMED)}"
+        for mark, counts in (("-", -net), ("+", +net))
+        if counts
+    ]
+    if not parts and row["aspects"]:
+        parts = [f"~ {tally(Counter(row['aspects']), _MOST_NAMED)}"]
+    return "  ".join([*parts, *row["heading"]])
+
+
+class Finding(NamedTuple):
+    """What `--values` found. Without a `transition`, no pass changed a result."""
+
+    errors: Errors | None
+    runs: int
+    # The passes since the last module that ran, whose own modules did not.
+    unchecked: list[str]
+    transition: Transition | None = None
+    edits: tuple[Edit, ...] = ()
+
+
+def first_wrong_pass(history: History, trial: Trial) -> Finding:
+    """Each module's results are held against the first's, so small errors may add up."""
+    first = history.first
+    with first.source.located():
+        expected, names = trial.run(first.module), result_names(first.module)
+    errors, runs, reasons = None, 0, set()
+    unchecked: list[str] = []
+    for transition in history.transitions():
+        _, new, matching = transition
+        try:
+            carry_constants(new.module, matching)
+            if matching.is_same and not unchecked:
+                continue
+            history.status += ", running"
+            errors = errors_of(expected, trial.run(new.module), trial.tolerance, names)
+        except HloError as error:
+            if error.message not in reasons:
+                message = f"the module after {new.title} cannot be run: {error.message}"
+                warnings.warn(message, HloWarning, 2)
+            reasons.add(error.message)
+            unchecked.append(new.title)
+            continue
+        runs += 1
+        if not errors.comparison.agrees:
+            edits = edits_of(matching)
+            if not unchecked:
+                edits = _narrowed(transition, edits, trial)
+            return Finding(errors, runs, unchecked, transition, tuple(edits))
+        unchecked = []
+    return Finding(errors, runs, unchecked)
+
+
+def _narrowed(transition: Transition, edits: list[Edit], trial: Trial) -> list[Edit]:
+    old, new, matching = transition
+    try:
+        return culprits(old.module, new.module, matching, edits, trial)
+    except HloError as error:  # To keep every value takes more memory than the run did.
+        warnings.warn(f"showing all that the pass changed: {error.message}", HloWarning, 2)
+        return edits
+
+
+def finding_data(finding: Finding) -> Row:
+    return {
+        "first_pass": finding.transition and pass_row(finding.transition),
+        "modules_run": finding.runs,
+        "unchecked": finding.unchecked,
+        "values": finding.errors and errors_data(finding.errors),
+        "changes": list(map(edit_data, finding.edits)),
+    }
+
+
+def finding_lines(finding: Finding, *, whole: bool) -> Iterator[str]:
+    errors, runs, unchecked, transition, edits = finding
+    if transition:
+        suspects = " or ".join([*unchecked, transition.new.title])
+        yield f"the first pass that changed a result is {suspects}"
+    elif unchecked:
+        rest = f"{unchecked[0]} and the {counted(len(unchecked) - 1, 'pass')} after it"
+        yield f"no result changed as far as the modules can be run; not checked: {rest}"
+    else:
+        yield f"no pass changed a result; {counted(runs, 'pass')} changed the module"
+    if errors:
+        yield from error_lines(errors, whole=whole)
+    if transition:
+        matching = transition.matching
+        total = len(matching.removed) + len(matching.added) + len(matching.changed)
+        yield f"\nit changed {counted(total, 'instruction')}, of which {len(edits):,} led to that:"
+        yield from change_lines(matching, edits, whole=whole)

@@ -1,0 +1,151 @@
+"""`--values`: two modules run on the same arguments, and the error of each result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.computations import entry
+from hlo_dialect.errors import HloError, require
+from hlo_dialect.interpreters.arguments import describe_parameter, describe_value, leaves, packed
+from hlo_dialect.interpreters.reference.numerics import element_of, widest
+from hlo_dialect.tools.checking.comparison import Comparison, Difference, Tolerance, compare
+from hlo_dialect.tools.reports.rows import Row, counted
+from hlo_dialect.values.element_types import Array
+from hlo_dialect.values.literals import Value
+from hlo_dialect.values.shapes import Shape, shape_of
+
+_MOST_RESULTS = 20
+
+
+class Errors(NamedTuple):
+    """How far the new results are from the old ones."""
+
+    comparison: Comparison
+    # For each result, the largest distance, and the norm of the distances over that of the old.
+    sizes: list[tuple[float, float]]
+
+
+def arguments_for(module: ModuleOp, arguments: Sequence[Any]) -> list[Any]:
+    """Another module's arguments. Floats are rounded, if this one takes them in another type."""
+    block = entry(module)
+    if len(block.args) != len(arguments):
+        counts = f"{counted(len(arguments), 'argument')}, and the other {len(block.args)}"
+        raise HloError(f"one module takes {counts}, so they cannot run on the same")
+    converted = []
+    for parameter, argument in zip(block.args, arguments, strict=True):
+        shape, given = shape_of(parameter), leaves(argument)
+        wanted = shape.leaves()
+        require(
+            len(given) == len(wanted) and all(map(_suits, given, wanted)),
+            "the modules cannot run on the same arguments: {} is {} in one and {} in the other",
+            describe_parameter(block, parameter.index),
+            describe_value(argument),
+            shape,
+        )
+        converted.append(packed(shape, map(_rounded, given, wanted)))
+    return converted
+
+
+def _suits(array: Array, shape: Shape) -> bool:
+    if not shape.is_array:
+        return True
+    element = element_of(array)
+    is_convertible = element is shape.element or (element.is_float and shape.element.is_float)
+    return is_convertible and (array.shape == shape.dims or not shape.is_static)
+
+
+@np.errstate(all="ignore")
+def _rounded(array: Array, shape: Shape) -> Array:
+    return array.astype(shape.element.dtype, copy=False) if shape.is_array else array
+
+
+def errors_of(old: Value, new: Value, tolerance: Tolerance, names: Sequence[str]) -> Errors:
+    """Floats of another type are compared in the old one, by its bounds."""
+    before, after = leaves(old), leaves(new)
+    if len(before) != len(after):
+        return Errors(Comparison((), f"{len(after)} results against {len(before)}"), [])
+    after = list(map(_in_type_of, before, after))
+    for name, a, b in zip(names, before, after, strict=True):
+        if (shapes := (describe_value(b), describe_value(a)))[0] != shapes[1]:
+            return Errors(Comparison((), f"{name} is {' against '.join(shapes)}"), [])
+    comparison = compare(tuple(after), tuple(before), tolerance, names)
+    return Errors(comparison, list(map(_sizes, before, after)))
+
+
+@np.errstate(all="ignore")
+def _in_type_of(old: Array, new: Array) -> Array:
+    is_convertible = element_of(old).is_float and element_of(new).is_float
+    return new.astype(old.dtype, copy=False) if is_convertible else new
+
+
+@np.errstate(all="ignore")
+def _sizes(old: Array, new: Array) -> tuple[float, float]:
+    wide = complex if old.dtype.kind == "c" else float
+    a, b = (widest(each).astype(wide).reshape(-1) for each in (old, new))
+    distances = np.abs(a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))]
+    if not distances.size:
+        return 0.0, 0.0
+    if not np.isfinite(distances).all():
+        return math.inf, math.inf
+    norm = np.linalg.norm(a[np.isfinite(a)])
+    return float(distances.max()), float(np.linalg.norm(distances) / norm) if norm else math.inf
+
+
+def errors_data(errors: Errors) -> Row:
+    """JSON has no infinity, so that is null."""
+
+    def finite(number: float) -> float | None:
+        return number if math.isfinite(number) else None
+
+    return {
+        "agree": errors.comparison.agrees,
+        "problem": errors.comparison.problem,
+        "results": [
+            {
+                "name": each.name,
+                "shape": each.shape,
+                "agrees": each.agrees,
+                "error": finite(each.error),
+                "largest_distance": finite(largest),
+                "relative_rms": finite(rms),
+                "beyond_bounds": int(np.count_nonzero(each.wrong)),
+                "nan_in_both": each.nans,
+            }
+            for each, (largest, rms) in zip(errors.comparison.results, errors.sizes, strict=True)
+        ],
+    }
+
+
+def error_lines(errors: Errors, *, whole: bool) -> Iterator[str]:
+    """The verdict, then the results that are not identical, worst first."""
+    comparison = errors.comparison
+    results = list(zip(comparison.results, errors.sizes, strict=True))
+    if comparison.agrees:
+        largest = max((each.error for each in comparison.results), default=0)
+        yield f"the results agree; the largest error is {largest:.3g}"
+    else:
+        yield f"the results differ: {comparison.problem}"
+    if spoiled := [each for each in comparison.results if each.nans]:
+        share = f"{len(spoiled)} of {counted(len(results), 'result')}"
+        yield f"NaN on both sides, which shows nothing, in {share}; --inputs gives real arguments"
+    unequal = [pair for pair in results if whole or pair[0].error]
+    unequal.sort(key=lambda pair: (pair[0].agrees, -pair[0].error))
+    shown = unequal if whole else unequal[:_MOST_RESULTS]
+    if shown:
+        yield f"{'error':>10} {'distance':>10} {'rms':>10} {'beyond':>7}"
+    yield from (_error_line(each, *sizes) for each, sizes in shown)
+    if rest := len(unequal) - len(shown):
+        yield f"and {rest:,} more; --all shows them"
+    if shown and (identical := len(results) - len(unequal)):
+        yield f"identical: {counted(identical, 'result')}"
+
+
+def _error_line(result: Difference, largest: float, rms: float) -> str:
+    beyond = 100 * np.count_nonzero(result.wrong) / max(result.wrong.size, 1)
+    figures = f"{result.error:10.3g} {largest:10.3g} {rms:10.3g} {beyond:6.3g}%"
+    return f"{figures}  {result.name} {result.shape}"

@@ -1,0 +1,115 @@
+"""The modules in a folder that `--xla_dump_to` wrote. Only the names of the files are read.
+
+module_0010.jit_step.before_optimizations.txt
+module_0010.jit_step.0021.PIPELINE.after_PASS.before_NEXT.txt
+module_0010.jit_step.0064.PASS.STEP.txt                          from inside a pass
+module_0010.jit_step.cpu_after_optimizations.txt
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from hlo_dialect.errors import HloError, printable, require
+from hlo_dialect.tools.io.formats import refuse_choice
+
+_FILE = re.compile(
+    r"(?P<stem>(?:.*?\.)?module_(?P<number>\d{1,18})\.(?P<name>.+?))\.(?:"
+    r"(?P<step>\d{4,9})\.(?P<outer>.+?)\."
+    r"(?:after_(?P<after>.+?)\.before_.+?|(?!ir-|obj-)[^.]+)"
+    r"|(?P<first>before_optimizations)|(?:sm_[\d.]+\w*?_)?(?:[a-z\d]+_)*after_optimizations"
+    r")\.(?P<form>txt|hlo\.pb)(?:\.gz)?"
+)
+_PLAIN_FILE = re.compile(r"(.+)\.(?:hlo|mlir)(?:\.gz)?")
+_PIPELINE_START = "pipeline-start"
+
+
+class PassFile(NamedTuple):
+    """The module after a pass. At the start of a pipeline, `pass_name` is empty."""
+
+    step: int
+    pipeline: str
+    pass_name: str
+    path: str
+
+
+@dataclass
+class DumpedModule:
+    number: int
+    name: str
+    # What the names of its files begin with.
+    stem: str
+    # The paths of the module as XLA got it, and as XLA left it.
+    first: str | None = None
+    compiled: str | None = None
+    passes: list[PassFile] = field(default_factory=list)
+
+    def path(self, *, compiled: bool) -> str:
+        """The latest file that there is, or the earliest."""
+        paths = [self.first, *(each.path for each in self.passes), self.compiled]
+        return [each for each in paths if each][-1 if compiled else 0]
+
+    def is_called(self, wanted: str) -> bool:
+        number = wanted.removeprefix("module_")
+        is_number = number.isdecimal() and number.lstrip("0") == str(self.number).lstrip("0")
+        return is_number or wanted in (self.name, self.stem)
+
+
+def chosen_dumped_module(folder: str, choice: str | None) -> DumpedModule:
+    modules = modules_in(folder)
+    require(modules, "{}: no file there is an XLA dump, or ends in .hlo or .mlir", folder)
+    named = [each for each in modules if choice is None or each.is_called(choice)]
+    if len(named) != 1:
+        rows = [(each.number, each.name, _summary(each)) for each in named or modules]
+        refuse_choice(folder, choice, "--module=", rows, is_ambiguous=bool(named))
+    return named[0]
+
+
+def _summary(module: DumpedModule) -> str:
+    path = module.path(compiled=False)
+    size = f"{os.path.getsize(path):,} bytes" if os.path.isfile(path) else "not a file"
+    return size + f", and {len(module.passes)} files of passes" * bool(module.passes)
+
+
+def modules_in(folder: str) -> list[DumpedModule]:
+    """By XLA's numbers. In a folder that XLA did not write, each .hlo or .mlir file is one."""
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise HloError(f"cannot read {folder}: {error.strerror}") from None
+    modules: dict[tuple[int, str], DumpedModule] = {}
+    steps: dict[tuple[int, str], dict[str, PassFile]] = {}
+    # A module's text is preferred to its proto, which needs jaxlib.
+    for found in sorted(filter(None, map(_FILE.fullmatch, names)), key=lambda x: x["form"]):
+        key, path = (int(found["number"]), found["name"]), os.path.join(folder, found[0])
+        module = modules.setdefault(key, DumpedModule(*key, found["stem"]))
+        if found["step"]:
+            own = found[0][: found.start("form")]
+            steps.setdefault(key, {})[own] = _pass_file(found, path)
+        elif found["first"]:
+            module.first = path
+        else:
+            module.compiled = path
+    for key, files in steps.items():
+        modules[key].passes = _without_inner_steps(sorted(files.values()))
+    plain = enumerate(filter(None, map(_PLAIN_FILE.fullmatch, names)), 1)
+    return [modules[key] for key in sorted(modules)] or [
+        DumpedModule(n, found[1], found[0], os.path.join(folder, found[0])) for n, found in plain
+    ]
+
+
+def _pass_file(found: re.Match[str], path: str) -> PassFile:
+    step, outer, after = int(found["step"]), printable(found["outer"]), found["after"]
+    if after is None:
+        return PassFile(step, "", outer, path)
+    return PassFile(step, outer, "" if after == _PIPELINE_START else printable(after), path)
+
+
+def _without_inner_steps(files: list[PassFile]) -> list[PassFile]:
+    """Of the files that a pass wrote on its way, only the last is kept, and only if it must be."""
+    kept = [x for x, then in pairwise(files) if x.pipeline or x.pass_name != then.pass_name]
+    return kept + files[-1:]
