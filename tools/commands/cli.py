@@ -8,10 +8,13 @@ import math
 import os
 import re
 import runpy
+import signal
 import sys
+import threading
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from hlo_dialect.errors import HloError, HloWarning, require, suggestion
@@ -123,6 +126,21 @@ def check_engines(options: argparse.Namespace) -> None:
         options.compare_with != options.engine,
         f"--compare-with={options.engine} compares --engine={options.engine} with itself",
     )
+
+
+@contextmanager
+def interruptible(options: argparse.Namespace) -> Iterator[None]:
+    """Nothing stops a run on XLA, and Python would wait for it. So Ctrl-C ends the process."""
+    handler = signal.getsignal(signal.SIGINT)
+    is_main = threading.current_thread() is threading.main_thread()
+    if "xla" not in (options.engine, getattr(options, "compare_with", None)) or not is_main:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def filled(text: str) -> str:

@@ -12,15 +12,11 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError, HloWarning, printable, require
-from hlo_dialect.interpreters.arguments import checked_arguments
-from hlo_dialect.interpreters.budget import check_arrays_fit
-from hlo_dialect.interpreters.random_inputs import random_arguments
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.tools.checking.comparison import Tolerance
-from hlo_dialect.tools.checking.result_names import result_names
 from hlo_dialect.tools.commands import cli
+from hlo_dialect.tools.commands.inputs import arguments_for, settle_elided_constants
 from hlo_dialect.tools.commands.progress import showing_progress
 from hlo_dialect.tools.diffing import pass_reports, report, runs, values
 from hlo_dialect.tools.diffing.edits import edits_of
@@ -30,7 +26,6 @@ from hlo_dialect.tools.diffing.origins import origin_lines, origins
 from hlo_dialect.tools.diffing.queries import Query
 from hlo_dialect.tools.diffing.structure import Numbering, Structure
 from hlo_dialect.tools.engines import by_name as engines
-from hlo_dialect.tools.io.array_files import load_arguments
 from hlo_dialect.tools.io.dump_folders import chosen_dumped_module
 from hlo_dialect.tools.io.files import check_writable, read_module_source, write_text
 from hlo_dialect.tools.io.formats import Source
@@ -84,7 +79,7 @@ def make_parser() -> ArgumentParser:
     cli.add_inputs_argument(parser, "the arguments, or one .npz of them (default: random)")
     cli.add_random_arguments(parser)
     cli.add_limit_arguments(parser)
-    cli.add_tolerance_arguments(parser, "--values")
+    cli.add_tolerance_arguments(parser)
     return parser
 
 
@@ -98,7 +93,8 @@ def _run(options: Namespace) -> int:
     if options.new is not None:
         with collector_paused():
             old, new = _read_both(options)
-            return _compare(old, new, match_structures(old.structure, new.structure), options)
+            matching = match_structures(old.structure, new.structure)
+        return _compare(old, new, matching, options)
     history = History(chosen_dumped_module(options.file, options.module))
     if options.step is not None:
         return _show_step(history, options)
@@ -139,13 +135,14 @@ def _read_both(options: Namespace) -> list[_Side]:
 
 
 def _compare(old: _Side, new: _Side, matching: Matching, options: Namespace) -> int:
-    edits = edits_of(matching)
-    if options.find:
-        query = Query(options.find)
-        edits = [x for x in edits if any(map(query.matches, x.change[:2] if x.change else x[1:2]))]
-    figures = [report.figures_of(each.module) for each in (old, new)]
-    data = report.diff_data(matching, edits, figures) if options.json else {}
-    lines = [*report.diff_lines(matching, edits, figures, whole=options.all)]
+    with collector_paused():
+        edits = edits_of(matching)
+        if options.find:
+            query = Query(options.find)
+            edits = [edit for edit in edits if any(map(query.matches, edit.values))]
+        figures = [report.figures_of(each.module) for each in (old, new)]
+        data = report.diff_data(matching, edits, figures) if options.json else {}
+        lines = [*report.diff_lines(matching, edits, figures, whole=options.all)]
     if options.find and not edits:
         lines.append(f"\nnothing that changed matches {printable(options.find)}")
     if not options.values:
@@ -154,31 +151,23 @@ def _compare(old: _Side, new: _Side, matching: Matching, options: Namespace) -> 
             warnings.warn(message, HloWarning, 2)
         _write(options, data, lines)
         return int(not matching.is_same)
-    with showing_progress(lambda: "running"):
+    with showing_progress(), cli.interruptible(options):
         with old.source.located():
             trial = _trial(old.module, options, "native")
-            before = trial.run(old.module)
         with new.source.located():
             runs.carry_constants(new.module, matching)
-            after = trial.run(new.module)
-    errors = values.errors_of(before, after, trial.tolerance, result_names(old.module))
+            errors = trial.errors(new.module)
     lines = [*values.error_lines(errors, whole=options.all), "", *lines]
     _write(options, data | {"values": values.errors_data(errors)}, lines)
     return int(not errors.comparison.agrees)
 
 
 def _trial(module: ModuleOp, options: Namespace, engine: str) -> runs.Trial:
-    runs.settle_constants(module, options.seed if options.random_constants else None)
-    check_arrays_fit(module)
-    block = entry(module)
-    if options.inputs:
-        loaded = load_arguments(options.inputs.split(","), block, max_memory=options.max_memory)
-        arguments: Sequence[object] = checked_arguments(block, loaded)
-    else:
-        arguments = random_arguments(module, options.seed)
+    settle_elided_constants(module, options)
     limits = {"max_steps": options.max_steps, "max_memory": options.max_memory}
+    load = engines.loader(options.engine or engine, is_compared=True, **limits)
     tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
-    return runs.Trial(engines.loader(options.engine or engine, **limits), arguments, tolerance)
+    return runs.Trial(module, arguments_for(module, options), load, tolerance)
 
 
 def _list_passes(history: History, options: Namespace) -> int:
@@ -207,7 +196,7 @@ def _find_origins(history: History, options: Namespace) -> int:
 
 
 def _find_wrong_pass(history: History, options: Namespace) -> int:
-    with showing_progress(lambda: history.status):
+    with showing_progress(lambda: history.status), cli.interruptible(options):
         with history.first.source.located():
             trial = _trial(history.first.module, options, "reference")
         finding = pass_reports.first_wrong_pass(history, trial)

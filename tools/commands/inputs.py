@@ -8,6 +8,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from hlo_dialect import ops
 from hlo_dialect.analysis.devices import running_spread
 from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
@@ -19,9 +20,12 @@ from hlo_dialect.interpreters.devices.shards import (
     shapes_to_draw,
     stacked_arguments,
 )
-from hlo_dialect.interpreters.random_inputs import random_arguments
+from hlo_dialect.interpreters.random_inputs import fill_elided_constants, random_arguments
+from hlo_dialect.ops.base import blame
 from hlo_dialect.tools.io.array_files import load_arguments
+from hlo_dialect.values.literals import ELIDED
 from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.xdsl_private import nested_ops
 
 
 def arguments_for(module: ModuleOp, options: Namespace) -> tuple[Any, ...]:
@@ -46,6 +50,14 @@ def given_arguments(module: ModuleOp, options: Namespace) -> tuple[Any, ...]:
 def drawn_arguments(module: ModuleOp, seed: int, max_memory: int | None = None) -> tuple[Any, ...]:
     _check_they_fit(module, max_memory)
     return stacked_arguments(module, random_arguments(module, seed, shapes_to_draw(module)))
+
+
+def settle_elided_constants(module: ModuleOp, options: Namespace) -> None:
+    if options.random_constants:
+        fill_elided_constants(module, options.seed)
+    for op in nested_ops(module):
+        if isinstance(op, ops.ConstantOp) and op.literal.is_elided and op.result.uses:
+            raise blame(op, HloError(f"{ELIDED}; try --random-constants"))
 
 
 def _check_they_fit(module: ModuleOp, max_memory: int | None) -> None:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import signal
 import sys
-import threading
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from hlo_dialect import ops
 from hlo_dialect.analysis.devices import spread_of
 from hlo_dialect.analysis.source_locations import source_location
 from hlo_dialect.computations import entry
@@ -20,8 +16,6 @@ from hlo_dialect.errors import HloError, printable, require
 from hlo_dialect.interpreters.budget import trips_so_far
 from hlo_dialect.interpreters.devices.running import pinned, result_shape, spread_for
 from hlo_dialect.interpreters.devices.shards import leading_dimension
-from hlo_dialect.interpreters.random_inputs import fill_elided_constants
-from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.checks import describe
 from hlo_dialect.tools.checking.activity import activity, now_doing
 from hlo_dialect.tools.checking.comparison import Tolerance, compare
@@ -37,7 +31,7 @@ from hlo_dialect.tools.checking.verdicts import (
     verdict_lines,
 )
 from hlo_dialect.tools.commands import cli
-from hlo_dialect.tools.commands.inputs import arguments_for
+from hlo_dialect.tools.commands.inputs import arguments_for, settle_elided_constants
 from hlo_dialect.tools.commands.pipeline import (
     add_pipeline_arguments,
     passes_of,
@@ -50,8 +44,6 @@ from hlo_dialect.tools.engines.profiling import profile, profile_table
 from hlo_dialect.tools.io.array_files import save_results
 from hlo_dialect.tools.io.files import check_writable, read_module_source
 from hlo_dialect.tools.reports.summaries import result_lines
-from hlo_dialect.values.literals import ELIDED
-from hlo_dialect.xdsl_private import nested_ops
 
 
 def make_parser() -> ArgumentParser:
@@ -85,13 +77,7 @@ def make_parser() -> ArgumentParser:
     )
     add("--trace-inf", action="store_true", help="the same for the first infinity")
     add("--profile", action="store_true", help="list the time by instruction")
-    add("--max-steps", type=cli.count, metavar="N", help="stop after N trips of all loops together")
-    add(
-        "--max-memory",
-        type=cli.byte_size,
-        metavar="SIZE",
-        help="refuse a run that needs more, such as 4G",
-    )
+    cli.add_limit_arguments(parser)
     return parser
 
 
@@ -103,8 +89,8 @@ def _run(options: Namespace) -> int:
     _check_flags(options)
     passes = passes_of(options)
     source = read_module_source(options.file, options.module)
-    with working_on(source, options) as module, _interruptible(options):
-        _settle_elided_constants(module, options)
+    with working_on(source, options) as module, cli.interruptible(options):
+        settle_elided_constants(module, options)
         run_pipeline(module, passes, options, source.form)
         result = (_check_partition if options.partition_of else _run_module)(module, options)
     if options.output:
@@ -186,32 +172,9 @@ def _check_flags(options: Namespace) -> None:
         check_writable(options.output)
 
 
-@contextmanager
-def _interruptible(options: Namespace) -> Iterator[None]:
-    """Nothing stops a run on XLA, and Python would wait for it. So Ctrl-C ends the process."""
-    handler = signal.getsignal(signal.SIGINT)
-    is_main = threading.current_thread() is threading.main_thread()
-    if "xla" not in (options.engine, options.compare_with) or not is_main:
-        yield
-        return
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-
-
 def _status() -> str:
     trips = trips_so_far()
     return f"{activity()}: {trips:,} trips of loops" if trips else activity()
-
-
-def _settle_elided_constants(module: ModuleOp, options: Namespace) -> None:
-    if options.random_constants:
-        fill_elided_constants(module, options.seed)
-    for op in nested_ops(module):
-        if isinstance(op, ops.ConstantOp) and op.literal.is_elided and op.result.uses:
-            raise blame(op, HloError(f"{ELIDED}; try --random-constants"))
 
 
 def _compare(module: ModuleOp, arguments: Sequence[Any], result: Any, options: Namespace) -> None:
@@ -250,7 +213,7 @@ def _check_partition(module: ModuleOp, options: Namespace) -> Any:
     load = _loader(options.engine, options)
     with showing_progress(_status):
         with working_on(source, options) as whole:
-            _settle_elided_constants(whole, options)
+            settle_elided_constants(whole, options)
             require(spread_of(whole).partitioner, "it has no shardings, or is partitioned already")
             partition = Partition(whole, module)
             arguments = arguments_for(whole, options)

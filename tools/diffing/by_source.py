@@ -50,10 +50,15 @@ class _Row(NamedTuple):
         return self.edit.kind, opcode_of(value), laid_out_shape(value), literal, self.remark
 
 
-def change_lines(matching: Matching, edits: Sequence[Edit], *, whole: bool) -> Iterator[str]:
-    """Unless `whole`, it fits a screen: the largest places are shown, and their weightiest rows."""
+def change_lines(
+    matching: Matching, edits: Sequence[Edit], *, whole: bool, folds: bool = True
+) -> Iterator[str]:
+    """Unless `whole`, it fits a screen: the largest places are shown, and their weightiest rows.
+
+    With `folds`, what changed only as a result of the others is counted, not shown.
+    """
     rows = list(_rows(edits))
-    following = [row for row in rows if _follows(row, matching)]
+    following = [row for row in rows if folds and _follows(row, matching)]
     if len(following) == len(rows):
         following = []
     hidden = {row.edit.value for row in following}

@@ -15,6 +15,7 @@ from hlo_dialect.interpreters.arguments import describe_value
 from hlo_dialect.ops.base import instructions
 from hlo_dialect.structure import clone_module
 from hlo_dialect.tools.checking.comparison import compare
+from hlo_dialect.tools.checking.partitions import is_partition
 from hlo_dialect.tools.diffing.edits import Edit
 from hlo_dialect.tools.diffing.matching import Matching
 from hlo_dialect.tools.diffing.runs import Trial
@@ -35,6 +36,8 @@ def culprits(
     Both entries run with every value kept, and the search goes back from the results. It gives
     all the edits if it finds no such place.
     """
+    if is_partition(new, old):
+        return list(edits)
     before, after = _all_values(old, trial), _all_values(new, trial)
     variable = _dependent_on_arguments(new)
 
@@ -75,7 +78,7 @@ def _all_values(module: ModuleOp, trial: Trial) -> dict[SSAValue, Value]:
     set_root(copy, Builder.before(terminator(copy)).tuple(*kept))
     exposed.attributes.pop("hlo.input_output_alias", None)
     values = [*block.args, *(op.result for op in instructions(block))]
-    return dict(zip(values, trial.run(exposed), strict=True))
+    return dict(zip(values, trial.run(module, exposed), strict=True))
 
 
 def _dependent_on_arguments(module: ModuleOp) -> set[SSAValue]:

@@ -26,6 +26,10 @@ class Edit(NamedTuple):
     # The differing instruction whose computation it is in, as the new module has it if it does.
     caller: SSAValue | None
 
+    @property
+    def values(self) -> tuple[SSAValue, ...]:
+        return (self.change.old, self.value) if self.change else (self.value,)
+
 
 def block_of(value: SSAValue) -> Block:
     block = value.block if isinstance(value, BlockArgument) else value.owner.parent_block()

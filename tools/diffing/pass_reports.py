@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.errors import HloError, HloWarning
-from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.checking.verdicts import ROUNDING_EXPLAINS
 from hlo_dialect.tools.diffing.by_source import change_lines, tally
 from hlo_dialect.tools.diffing.culprits import culprits
 from hlo_dialect.tools.diffing.edits import Edit, block_of, edits_of
@@ -21,7 +21,7 @@ from hlo_dialect.tools.diffing.report import counts_of, edit_data
 from hlo_dialect.tools.diffing.runs import Trial, carry_constants
 from hlo_dialect.tools.diffing.spelling import opcode_of
 from hlo_dialect.tools.diffing.structure import PARAMETER
-from hlo_dialect.tools.diffing.values import Errors, error_lines, errors_data, errors_of
+from hlo_dialect.tools.diffing.values import Errors, error_lines, errors_data
 from hlo_dialect.tools.reports.rows import Row, counted
 
 _MOST_NAMED = 3
@@ -89,13 +89,11 @@ class Finding(NamedTuple):
     unchecked: list[str]
     transition: Transition | None = None
     edits: tuple[Edit, ...] = ()
+    is_rounding: bool = False
 
 
 def first_wrong_pass(history: History, trial: Trial) -> Finding:
     """Each module's results are held against the first's, so small errors may add up."""
-    first = history.first
-    with first.source.located():
-        expected, names = trial.run(first.module), result_names(first.module)
     errors, runs, reasons = None, 0, set()
     unchecked: list[str] = []
     for transition in history.transitions():
@@ -105,7 +103,7 @@ def first_wrong_pass(history: History, trial: Trial) -> Finding:
             if matching.is_same and not unchecked:
                 continue
             history.status += ", running"
-            errors = errors_of(expected, trial.run(new.module), trial.tolerance, names)
+            errors = trial.errors(new.module)
         except HloError as error:
             if error.message not in reasons:
                 message = f"the module after {new.title} cannot be run: {error.message}"
@@ -118,7 +116,9 @@ def first_wrong_pass(history: History, trial: Trial) -> Finding:
             edits = edits_of(matching)
             if not unchecked:
                 edits = _narrowed(transition, edits, trial)
-            return Finding(errors, runs, unchecked, transition, tuple(edits))
+            return Finding(
+                errors, runs, unchecked, transition, tuple(edits), trial.is_rounding(errors)
+            )
         unchecked = []
     return Finding(errors, runs, unchecked)
 
@@ -135,6 +135,7 @@ def _narrowed(transition: Transition, edits: list[Edit], trial: Trial) -> list[E
 def finding_data(finding: Finding) -> Row:
     return {
         "first_pass": finding.transition and pass_row(finding.transition),
+        "rounding_explains": finding.is_rounding,
         "modules_run": finding.runs,
         "unchecked": finding.unchecked,
         "values": finding.errors and errors_data(finding.errors),
@@ -143,7 +144,7 @@ def finding_data(finding: Finding) -> Row:
 
 
 def finding_lines(finding: Finding, *, whole: bool) -> Iterator[str]:
-    errors, runs, unchecked, transition, edits = finding
+    errors, runs, unchecked, transition, edits, is_rounding = finding
     if transition:
         suspects = " or ".join([*unchecked, transition.new.title])
         yield f"the first pass that changed a result is {suspects}"
@@ -152,10 +153,12 @@ def finding_lines(finding: Finding, *, whole: bool) -> Iterator[str]:
         yield f"no result changed as far as the modules can be run; not checked: {rest}"
     else:
         yield f"no pass changed a result; {counted(runs, 'pass')} changed the module"
+    if is_rounding:
+        yield ROUNDING_EXPLAINS
     if errors:
         yield from error_lines(errors, whole=whole)
     if transition:
         matching = transition.matching
         total = len(matching.removed) + len(matching.added) + len(matching.changed)
         yield f"\nit changed {counted(total, 'instruction')}, of which {len(edits):,} led to that:"
-        yield from change_lines(matching, edits, whole=whole)
+        yield from change_lines(matching, edits, whole=whole, folds=False)

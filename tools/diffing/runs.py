@@ -3,51 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
-from hlo_dialect.interpreters.random_inputs import fill_elided_constants
 from hlo_dialect.ops.base import blame
 from hlo_dialect.tools.checking.comparison import Tolerance
+from hlo_dialect.tools.checking.partitions import Partition, is_partition
+from hlo_dialect.tools.checking.verdicts import rounding_explains
 from hlo_dialect.tools.diffing.matching import Matching
-from hlo_dialect.tools.diffing.values import arguments_for
+from hlo_dialect.tools.diffing.values import Errors, converted_arguments, errors_of
 from hlo_dialect.tools.engines.by_name import Runner
-from hlo_dialect.values.literals import ELIDED, Value
+from hlo_dialect.values.literals import Value
 from hlo_dialect.xdsl_private import nested_ops
 
 
-@dataclass(frozen=True)
 class Trial:
-    load: Callable[[ModuleOp], Runner]
-    arguments: Sequence[Any]
-    tolerance: Tolerance
+    """Holds other modules against the results of `module`."""
 
-    def run(self, module: ModuleOp) -> Value:
-        result: Value = self.load(module)(*arguments_for(module, self.arguments))
-        return result
+    def __init__(
+        self,
+        module: ModuleOp,
+        arguments: Sequence[Any],
+        load: Callable[[ModuleOp], Runner],
+        tolerance: Tolerance,
+    ) -> None:
+        self.module, self.tolerance = module, tolerance
+        self._arguments, self._load = arguments, load
+        self._expected: Value = load(module)(*arguments)
 
+    def errors(self, other: ModuleOp) -> Errors:
+        """If it is a partition of the module, its tiles are joined."""
+        result = self.run(other)
+        if is_partition(other, self.module):
+            result = Partition(self.module, other).join(result, self._expected).value
+        return errors_of(self.module, self._expected, result, self.tolerance)
 
-def elided_constants(module: ModuleOp) -> list[ops.ConstantOp]:
-    constants = (op for op in nested_ops(module) if isinstance(op, ops.ConstantOp))
-    return [op for op in constants if op.literal.is_elided and op.result.uses]
+    def run(self, other: ModuleOp, variant: ModuleOp | None = None) -> Any:
+        """A `variant` has the same parameters as `other`, and runs in its place."""
+        if is_partition(other, self.module):
+            partition = Partition(self.module, other)
+            run = self._load(partition.on_all_devices(variant or other))
+            return run(*partition.cut(self._arguments))
+        is_alike = entry(other).arg_types == entry(self.module).arg_types
+        arguments = self._arguments if is_alike else converted_arguments(other, self._arguments)
+        return self._load(variant or other)(*arguments)
 
-
-def settle_constants(module: ModuleOp, seed: int | None) -> None:
-    """Gives values to those that were dumped as `{...}`. Without a seed, they are an error."""
-    if seed is not None:
-        fill_elided_constants(module, seed)
-    for op in elided_constants(module):
-        raise blame(op, HloError(f"{ELIDED}; try --random-constants"))
+    def is_rounding(self, errors: Errors) -> bool:
+        return rounding_explains(self.module, self._arguments, [errors.result], errors.comparison)
 
 
 def carry_constants(new: ModuleOp, matching: Matching) -> None:
     """Each `{...}` gets its partner's value. A made-up one would make the results differ."""
     gone = [each.owner for each in matching.removed if isinstance(each.owner, ops.ConstantOp)]
-    for op in elided_constants(new):
+    constants = (op for op in nested_ops(new) if isinstance(op, ops.ConstantOp))
+    for op in [each for each in constants if each.literal.is_elided and each.result.uses]:
         partner = getattr(matching.old_of.get(op.result), "owner", None)
         # One that has moved into a fusion is still known by its name.
         moved = (each for each in gone if each.instruction_name == op.instruction_name)

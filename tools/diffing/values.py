@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,12 @@ from xdsl.dialects.builtin import ModuleOp
 from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.interpreters.arguments import describe_parameter, describe_value, leaves, packed
+from hlo_dialect.interpreters.devices.running import result_shape
+from hlo_dialect.interpreters.devices.shards import leading_dimension
 from hlo_dialect.interpreters.reference.numerics import element_of, widest
 from hlo_dialect.tools.checking.comparison import Comparison, Difference, Tolerance, compare
+from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.checking.verdicts import verdict_lines
 from hlo_dialect.tools.reports.rows import Row, counted
 from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
@@ -28,9 +33,11 @@ class Errors(NamedTuple):
     comparison: Comparison
     # For each result, the largest distance, and the norm of the distances over that of the old.
     sizes: list[tuple[float, float]]
+    # The new results, in the types of the old.
+    result: Value = ()
 
 
-def arguments_for(module: ModuleOp, arguments: Sequence[Any]) -> list[Any]:
+def converted_arguments(module: ModuleOp, arguments: Sequence[Any]) -> list[Any]:
     """Another module's arguments. Floats are rounded, if this one takes them in another type."""
     block = entry(module)
     if len(block.args) != len(arguments):
@@ -64,17 +71,19 @@ def _rounded(array: Array, shape: Shape) -> Array:
     return array.astype(shape.element.dtype, copy=False) if shape.is_array else array
 
 
-def errors_of(old: Value, new: Value, tolerance: Tolerance, names: Sequence[str]) -> Errors:
-    """Floats of another type are compared in the old one, by its bounds."""
+def errors_of(module: ModuleOp, old: Value, new: Value, tolerance: Tolerance) -> Errors:
+    """`module` gave the old results. Floats of another type are compared in theirs."""
     before, after = leaves(old), leaves(new)
     if len(before) != len(after):
         return Errors(Comparison((), f"{len(after)} results against {len(before)}"), [])
     after = list(map(_in_type_of, before, after))
-    for name, a, b in zip(names, before, after, strict=True):
+    for name, a, b in zip(result_names(module), before, after, strict=True):
         if (shapes := (describe_value(b), describe_value(a)))[0] != shapes[1]:
             return Errors(Comparison((), f"{name} is {' against '.join(shapes)}"), [])
-    comparison = compare(tuple(after), tuple(before), tolerance, names)
-    return Errors(comparison, list(map(_sizes, before, after)))
+    result = packed(result_shape(entry(module)), iter(after))
+    by_device = bool(leading_dimension(module))
+    comparison = compare(result, old, tolerance, result_names(module), by_device=by_device)
+    return Errors(comparison, list(map(_sizes, before, after)), result)
 
 
 @np.errstate(all="ignore")
@@ -125,19 +134,13 @@ def error_lines(errors: Errors, *, whole: bool) -> Iterator[str]:
     """The verdict, then the results that are not identical, worst first."""
     comparison = errors.comparison
     results = list(zip(comparison.results, errors.sizes, strict=True))
-    if comparison.agrees:
-        largest = max((each.error for each in comparison.results), default=0)
-        yield f"the results agree; the largest error is {largest:.3g}"
-    else:
-        yield f"the results differ: {comparison.problem}"
-    if spoiled := [each for each in comparison.results if each.nans]:
-        share = f"{len(spoiled)} of {counted(len(results), 'result')}"
-        yield f"NaN on both sides, which shows nothing, in {share}; --inputs gives real arguments"
+    # Without the table that ends it, which is indented, and has only the worst few.
+    yield from takewhile(lambda line: line[0] != " ", verdict_lines(comparison, "new and old"))
     unequal = [pair for pair in results if whole or pair[0].error]
     unequal.sort(key=lambda pair: (pair[0].agrees, -pair[0].error))
     shown = unequal if whole else unequal[:_MOST_RESULTS]
     if shown:
-        yield f"{'error':>10} {'distance':>10} {'rms':>10} {'beyond':>7}"
+        yield f"{'error':>10} {'distance':>10} {'rms':>10} {'beyond':>7}  the worst element"
     yield from (_error_line(each, *sizes) for each, sizes in shown)
     if rest := len(unequal) - len(shown):
         yield f"and {rest:,} more; --all shows them"
@@ -148,4 +151,4 @@ def error_lines(errors: Errors, *, whole: bool) -> Iterator[str]:
 def _error_line(result: Difference, largest: float, rms: float) -> str:
     beyond = 100 * np.count_nonzero(result.wrong) / max(result.wrong.size, 1)
     figures = f"{result.error:10.3g} {largest:10.3g} {rms:10.3g} {beyond:6.3g}%"
-    return f"{figures}  {result.name} {result.shape}"
+    return f"{figures}  {result.place}: {result.actual} against {result.expected}"

@@ -60,5 +60,5 @@ def test_the_folder_that_xla_writes(command):
     status, out, _ = command("diff", "d", "--values")
     assert status == 1
     assert out.startswith("the first pass that changed a result is algsimp")
-    assert "subtract" in out
-    assert "while" not in out
+    assert "= f32[] add(%constant" in out
+    assert "s32" not in out
