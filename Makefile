@@ -2,7 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format docs bench
+# The explorer's script. Only checking it needs Node.js.
+PAGE := tools/graph/page
+BIOME := npx --yes @biomejs/biome@2.6.11
+TSC := npx --yes --package=typescript@7.1.2 tsc
+
+.PHONY: demo test lint lint-page format-page format docs bench
 
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/demo.py
@@ -15,6 +20,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-page:
+	cd $(PAGE) && $(BIOME) ci --error-on-warnings .
+	$(TSC) --project $(PAGE)
+
+format-page:
+	cd $(PAGE) && $(BIOME) check --write .
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format .

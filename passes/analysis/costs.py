@@ -110,6 +110,23 @@ class ModuleCost:
             if self._own[op] != FREE
         ]
 
+    def derived_items(self) -> Iterator[Item]:
+        """What `items` count elsewhere: loops and calls as wholes, and fused ops' FLOPs."""
+
+        def fused(op: ops.HloOp) -> Iterator[ops.HloOp]:
+            for inner in instructions(op.calls.block) if isinstance(op, ops.FusionOp) else ():
+                yield from (inner, *fused(inner))
+
+        for block, by_context, is_lower_bound in self._runs:
+            runs = by_context.total()
+            for op in instructions(block):
+                if isinstance(op, _ENTERING):
+                    is_open = isinstance(op, ops.LoopOp) and self.trips[op] is None
+                    yield Item(op, runs, self._with_entered(op) * runs, is_lower_bound or is_open)
+                for inner in fused(op):
+                    if flops := self._with_entered(inner).flops:
+                        yield Item(inner, runs, Cost(flops * runs), is_lower_bound)
+
     def shares(self) -> Iterator[Share]:
         """They add up to the total. A fusion's FLOPs go to the instructions inside it."""
         for block, by_context, is_lower_bound in self._runs:

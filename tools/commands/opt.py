@@ -76,7 +76,9 @@ def make_parser() -> ArgumentParser:
     add = parser.add_argument_group("for the stages dot, svg and html").add_argument
     add("--around", metavar="NAME", help="draw what is near this instruction, or COMPUTATION/NAME")
     add("--radius", type=cli.count, metavar="N", help="with --around: go N edges far (default: 3)")
-    add("--color-by", choices=("kind", "sharding"), help="what colours mean (default: kind)")
+    add(
+        "--color-by", choices=("kind", "sharding", "cost"), help="what colours mean (default: kind)"
+    )
     add("--label", metavar="TEXT", help="the title (default: the module's name)")
     parser.add_argument_group("for the stages cost and memory").add_argument(
         "--group-by",

@@ -1,4 +1,4 @@
-"""The colours of boxes: by the kind of op, or by sharding."""
+"""The colours of boxes: one for each kind of op, a scale of heat, and any number of others."""
 
 from __future__ import annotations
 
@@ -31,7 +31,15 @@ class Family(Enum):
     OTHER = Colors("#fbdff0", "#c763a0")
 
 
-UNSHARDED = Family.ELEMENTWISE.value
+PLAIN = Family.ELEMENTWISE.value
+# The hottest first. Dark text can be read on all of them.
+HEAT = (
+    Colors("#f98d7a", "#e0230f"),
+    Colors("#fdb986", "#e06a10"),
+    Colors("#fedd9e", "#c99419"),
+    Colors("#fdf3c9", "#a39c55"),
+    Colors("#e9f0f7", "#6e8cab"),
+)
 
 # An op's family is that of its file in `ops`, but for the exceptions.
 _FAMILIES = {
@@ -55,7 +63,7 @@ _EXCEPTIONS: dict[type[Operation], Family] = {
     ops.CustomCallOp: Family.OTHER,
     ops.UnknownOp: Family.OTHER,
 }
-_GOLDEN_TURN = 0.381966
+_FIRST_HUE, _GOLDEN_TURN = 0.58, 0.381966
 
 
 def family_of(op: Operation) -> Family:
@@ -63,13 +71,14 @@ def family_of(op: Operation) -> Family:
     return _EXCEPTIONS.get(type(op)) or _FAMILIES.get(family, Family.OTHER)
 
 
-def sharding_colors(shardings: Iterable[str]) -> dict[str, Colors]:
-    """Colours for each distinct sharding. Each hue falls into the widest gap that is left."""
-    colors = {"": UNSHARDED}
-    for sharding in shardings:
-        if sharding not in colors:
-            hue = (0.2 + len(colors) * _GOLDEN_TURN) % 1
-            colors[sharding] = Colors(_hex(hue, 0.87, 0.8), _hex(hue, 0.45, 0.55))
+def distinct_colors(labels: Iterable[str]) -> dict[str, Colors]:
+    """Colours for each distinct label. Each hue falls into the widest gap that is left."""
+    colors: dict[str, Colors] = {}
+    for number, label in enumerate(dict.fromkeys(labels)):
+        hue = (_FIRST_HUE + number * _GOLDEN_TURN) % 1
+        # Hues that are five apart come close, so those differ in lightness too.
+        lightness = 0.74 if number // 5 % 2 else 0.87
+        colors[label] = Colors(_hex(hue, lightness, 0.8), _hex(hue, lightness - 0.42, 0.55))
     return colors
 
 

@@ -14,11 +14,13 @@ from xdsl.ir import Operation, SSAValue
 from hlo_dialect.computations import entry_function
 from hlo_dialect.errors import HloError, require, suggestion
 from hlo_dialect.structure import collector_paused
-from hlo_dialect.tools.graph.colors import Colors, sharding_colors
+from hlo_dialect.tools.graph.colorings import COLORINGS
+from hlo_dialect.tools.graph.colors import PLAIN, Colors
 from hlo_dialect.tools.graph.dot import Dot, write_dot
-from hlo_dialect.tools.graph.explorer import write_explorer
+from hlo_dialect.tools.graph.explorer import Opening, write_explorer
+from hlo_dialect.tools.graph.findings.survey import Survey
 from hlo_dialect.tools.graph.listing import list_module
-from hlo_dialect.tools.graph.model import Computation, Instruction, Listing
+from hlo_dialect.tools.graph.model import Computation, Instruction
 from hlo_dialect.tools.graph.renderers import REGISTERED
 from hlo_dialect.tools.graph.selection import everything, neighbourhood
 from hlo_dialect.tools.graph.svg import check_box_count, to_svg
@@ -41,21 +43,36 @@ def draw(
     """A picture of the module as it is now, which shows itself in Jupyter.
 
     It has everything, or one `computation` and what that calls, or what lies within `radius`
-    edges `around` an instruction. `color_by` is "kind" or "sharding".
+    edges `around` an instruction. `color_by` is "kind", "sharding" or "cost".
     """
-    require(color_by in ("kind", "sharding"), "color_by is kind or sharding, not {!r}", color_by)
+    drawing = _unsurveyed(module, label, computation, around, radius, color_by)
+    drawing._survey.finish()  # noqa: SLF001
+    return drawing
+
+
+def _unsurveyed(
+    module: ModuleOp,
+    label: str | None = None,
+    computation: str | None = None,
+    around: str | SSAValue | Operation | None = None,
+    radius: int = DEFAULT_RADIUS,
+    color_by: str = "kind",
+) -> Drawing:
+    """One to render at once, for which only the analyses that its form shows will be run."""
+    is_known = color_by in ("kind", "sharding", "cost")
+    require(is_known, "color_by is kind, sharding or cost, not {!r}", color_by)
     require(isinstance(radius, int) and radius >= 0, "the radius cannot be {!r}", radius)
     for key, name in (("label", label), ("computation", computation)):
         require(isinstance(name, str | None), "{} is a string, not {!r}", key, name)
     listing = list_module(module)
     start = None if computation is None else listing.computation(computation)
     focus = None if around is None else listing.instruction(around, start)
-    return Drawing(listing, label, start, focus, radius, color_by)
+    return Drawing(Survey(module, listing), label, start, focus, radius, color_by)
 
 
 def to_dot(module: ModuleOp, **options: Any) -> str:
     """The module in Graphviz's language. The options are those of `draw`."""
-    return draw(module, **options)._dot.text  # noqa: SLF001
+    return _unsurveyed(module, **options)._dot.text  # noqa: SLF001
 
 
 def write_drawing(module: ModuleOp, options: Namespace) -> str:
@@ -65,7 +82,7 @@ def write_drawing(module: ModuleOp, options: Namespace) -> str:
         body = ops_in(entry_function(module).body.blocks[0])
         check_box_count(sum(bool(op.operands and op.results) for op in body))
     given = {key: getattr(options, key) for key in ("label", "around", "radius", "color_by")}
-    drawing = draw(module, **{key: value for key, value in given.items() if value is not None})
+    drawing = _unsurveyed(module, **{key: x for key, x in given.items() if x is not None})
     rendered = drawing.render(options.stage)
     return rendered if isinstance(rendered, str) else rendered.decode(errors="surrogateescape")
 
@@ -75,14 +92,14 @@ class Drawing:
 
     def __init__(
         self,
-        listing: Listing,
+        survey: Survey,
         label: str | None,
         start: Computation | None,
         focus: Instruction | None,
         radius: int,
         color_by: str,
     ) -> None:
-        self._listing, self._label, self._start = listing, label, start
+        self._survey, self._listing, self._label, self._start = survey, survey.listing, label, start
         self._focus, self._radius, self._color_by = focus, radius, color_by
 
     def render(self, renderer: str) -> Any:
@@ -93,8 +110,9 @@ class Drawing:
             return to_svg(self._dot)
         if renderer == "html":
             label = self._listing.name if self._label is None else self._label
-            opening = self._focus or self._start or self._listing.entry
-            return write_explorer(self._listing, label, opening, self._radius, self._color_by)
+            radius = self._radius if self._focus else None
+            opening = Opening(self._color_by, self._focus or self._start, radius)
+            return write_explorer(self._survey, label, opening)
         if renderer not in REGISTERED:
             hint = suggestion(renderer, ["dot", "svg", "html", *REGISTERED])
             raise HloError(f"there is no renderer '{renderer}'{hint}")
@@ -117,10 +135,10 @@ class Drawing:
         return f"{self._listing.name}: {(self._start or self._listing.entry).name}"
 
     def _colors(self) -> Callable[[Instruction], Colors]:
-        if self._color_by == "kind":
-            return lambda instruction: instruction.kind.value
-        colors = sharding_colors(each.sharding for each in self._listing.by_value.values())
-        return lambda instruction: colors[instruction.sharding]
+        _, key, label_of = COLORINGS[self._color_by](self._survey)
+        if self._color_by == "cost" and "costs" in self._survey.gaps:
+            raise HloError(f"cannot colour by cost: {self._survey.gaps['costs']}")
+        return lambda each: key.get(label_of(self._listing.listed(each)), PLAIN)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         if self._dot.node_count <= _MOST_BOXES_IN_A_NOTEBOOK:

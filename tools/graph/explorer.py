@@ -1,67 +1,90 @@
-"""Packs a module, the page's files and its layout library into one HTML file."""
+"""Packs a module, what is known of it, and the page that shows both into one HTML file."""
 
 from __future__ import annotations
 
 import html
 import json
 from collections import defaultdict
-from importlib import resources
+from collections.abc import Mapping, Sequence
 from itertools import count
 from string import Template
-from typing import Any
+from typing import NamedTuple
 
 from hlo_dialect.structure import collector_paused
-from hlo_dialect.tools.graph import boxes
-from hlo_dialect.tools.graph.colors import Family, sharding_colors
+from hlo_dialect.tools.graph import boxes, bundle
+from hlo_dialect.tools.graph.colorings import COLORINGS, Coloring
+from hlo_dialect.tools.graph.colors import PLAIN
 from hlo_dialect.tools.graph.dot_text import printable
-from hlo_dialect.tools.graph.model import Computation, Instruction, Listing
+from hlo_dialect.tools.graph.findings.survey import Survey
+from hlo_dialect.tools.graph.model import Computation, Instruction
+from hlo_dialect.tools.reports.rows import Row
 
-_SCRIPTS = ("module.js", "elements.js", "picture.js", "viewport.js", "panels.js", "main.js")
+
+class Opening(NamedTuple):
+    """What the page shows first. Without a place, that is the overview."""
+
+    color_by: str
+    place: Computation | Instruction | None = None
+    radius: int | None = None
 
 
+class Supplement(NamedTuple):
+    """What a page has beyond the survey of its module."""
+
+    data: Row
+    colorings: Mapping[str, Coloring]
+
+
+@collector_paused()
 def write_explorer(
-    listing: Listing, label: str, opening: Computation | Instruction, radius: int, color_by: str
+    survey: Survey, label: str, opening: Opening, supplement: Supplement | None = None
 ) -> str:
-    with collector_paused():
-        data = _module_data(listing)
-    if isinstance(opening, Instruction):
-        data |= {"opening": [opening.computation.name, opening.name], "radius": radius}
-    else:
-        data |= {"opening": [opening.name]}
-    data["colorBy"] = color_by
-    # The map that the library names is not there for a debugger to fetch.
-    library = _read("dagre/dagre.min.js").partition("//# sourceMappingURL")[0]
-    return Template(_read("index.html")).substitute(
+    """`ModuleData` in page/model/data.d.ts describes the data. An instruction is its number."""
+    extra_data, extra_colorings = supplement or Supplement({}, {})
+    computations = survey.listing.computations
+    instructions = [each for home in computations.values() for each in home.instructions]
+    numbers = {each: number for number, each in enumerate(instructions)}
+    colorings = {**{name: make(survey) for name, make in COLORINGS.items()}, **extra_colorings}
+    data = {
+        **_structure(computations, numbers),
+        **survey.data,
+        **extra_data,
+        "colorings": [_classes(name, each, instructions) for name, each in colorings.items()],
+        "opening": {
+            "names": _names(opening.place),
+            "radius": opening.radius,
+            "colorBy": opening.color_by,
+        },
+    }
+    text = json.dumps(data, separators=(",", ":"), default=numbers.__getitem__)
+    return Template(bundle.read("index.html")).substitute(
         title=html.escape(printable(label)),
-        style=_read("style.css"),
+        style=bundle.style(),
         # Without a `<`, no text can end the script that holds it.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-        library=f"/* dagre and graphlib\n\n{_read('dagre/LICENSE')}*/\n{library}",
-        script="\n".join(map(_read, _SCRIPTS)),
+        data=text.replace("<", "\\u003c"),
+        library=bundle.layout_library(),
+        script=bundle.script(),
     )
 
 
-def _read(name: str) -> str:
-    return resources.files(__package__).joinpath(f"page/{name}").read_text(encoding="utf-8")
+def _names(place: Computation | Instruction | None) -> list[str]:
+    if isinstance(place, Instruction):
+        return [place.computation.name, place.name]
+    return [place.name] if place else []
 
 
-def _module_data(listing: Listing) -> dict[str, Any]:
-    """`readModule` in page/module.js reads this. Text that repeats is a number in `strings`."""
-    computations = listing.computations.values()
-    instructions = [each for computation in computations for each in computation.instructions]
-    numbers = {each: number for number, each in enumerate(instructions)}
-    homes = {name: number for number, name in enumerate(listing.computations)}
-    kinds = {kind: number for number, kind in enumerate(Family)}
+def _structure(computations: Mapping[str, Computation], numbers: Mapping[Instruction, int]) -> Row:
+    """Text that repeats is a number in `strings`."""
+    homes = {name: number for number, name in enumerate(computations)}
     strings: defaultdict[str, int] = defaultdict(count().__next__)
 
-    def row(each: Instruction) -> list[Any]:
+    def row(each: Instruction) -> list[object]:
         stack = "\n".join(f"{place}\t{place.function}" for place in each.stack)
         box = (boxes.heading(each), "\n".join(boxes.details(each)), boxes.origin(each))
         texts = (each.opcode, each.shape, *box, each.sharding, each.op_name, stack)
         return [
             each.name,
             each.text,
-            kinds[each.kind],
             int(each.is_root),
             int(each.is_inlined),
             [strings[text] for text in texts],
@@ -70,12 +93,16 @@ def _module_data(listing: Listing) -> dict[str, Any]:
             [[strings[role], homes[callee.name], strings[op]] for role, callee, op in each.calls],
         ]
 
-    rows = [row(each) for each in instructions]
-    shardings = sharding_colors(each.sharding for each in listing.by_value.values())
     return {
-        "computations": [[each.name, len(each.instructions)] for each in computations],
-        "instructions": rows,
+        "computations": [[name, len(each.instructions)] for name, each in computations.items()],
+        "instructions": [row(each) for each in numbers],
         "strings": list(strings),
-        "kinds": [[kind.name.lower().replace("_", " "), *kind.value] for kind in Family],
-        "shardings": [[sharding, *colors] for sharding, colors in shardings.items()],
     }
+
+
+def _classes(name: str, coloring: Coloring, instructions: Sequence[Instruction]) -> Row:
+    numbers: defaultdict[str, int] = defaultdict(count(len(coloring.key)).__next__)
+    numbers |= {label: number for number, label in enumerate(coloring.key)}
+    classes = [numbers[coloring.label_of(each)] for each in instructions]
+    key = [[label, *coloring.key.get(label, PLAIN)] for label in numbers]
+    return {"name": name, "title": coloring.title, "key": key, "classes": classes}

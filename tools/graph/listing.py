@@ -36,6 +36,9 @@ _DEEPEST_STACK = 32
 _NOT_IN_BOXES = PROVENANCE | {"backend_config"}
 _APPLYING_ROLES = ("to_apply", "select", "scatter")
 _STRING = re.compile(STRING)
+# As XLA does, a long tuple or list of operands gives the position of every so many.
+_INDEX_EVERY = 5
+_PUNCTUATION = re.compile(r"[(){}]|, ")
 
 
 def list_module(module: ModuleOp) -> Listing:
@@ -142,7 +145,7 @@ class _Lister(Writer):
         name = self.names[values[0]] if values else f"{opcode}.{len(computation.instructions)}"
         shape, text = self.shapes(values, attributes)
         instruction = Instruction(computation, name, opcode, kind, shape)
-        instruction.text = f"{text} {opcode}({inside})"
+        instruction.text = f"{_indexed(text)} {opcode}{_indexed(f'({inside})')}"
         for key, value in properties.items():
             instruction.text += f", {key}={value}"
             if not _names_callees(value):
@@ -226,6 +229,27 @@ def _finish_lines(
             carriers[control_id.data].append(instruction)
     for instruction, attributes in listed[:parameter_count]:
         finish(instruction, attributes)
+
+
+def _indexed(text: str) -> str:
+    """With `/*index=5*/` before the sixth item in parentheses, and so on."""
+    if text.count(", ") < _INDEX_EVERY:
+        return text
+    # The position in each open bracket. Braces hold a constant's elements, which get no marks.
+    positions: list[int | None] = []
+
+    def marked(found: re.Match[str]) -> str:
+        if found[0] in "({":
+            positions.append(0 if found[0] == "(" else None)
+        elif found[0] in ")}":
+            del positions[-1:]
+        elif positions and (previous := positions[-1]) is not None:
+            positions[-1] = position = previous + 1
+            if position % _INDEX_EVERY == 0:
+                return f", /*index={position}*/"
+        return found[0]
+
+    return _PUNCTUATION.sub(marked, text)
 
 
 def _names_callees(spelling: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -83,6 +84,22 @@ class Listing:
     @property
     def entry(self) -> Computation:
         return next(iter(self.computations.values()))
+
+    def listed(self, wanted: SSAValue | Instruction) -> Instruction:
+        """Of the copies that each caller of a computation has, the one in `computations`."""
+        instruction = wanted if isinstance(wanted, Instruction) else self.by_value[wanted]
+        return self._copies.get(instruction, instruction)
+
+    def listed_once(self, values: Iterable[SSAValue]) -> list[Instruction]:
+        return list(dict.fromkeys(map(self.listed, values)))
+
+    @cached_property
+    def _copies(self) -> dict[Instruction, Instruction]:
+        copies: dict[Instruction, Instruction] = {}
+        for home in {each.computation for each in self.by_value.values()}:
+            if (first := self.computations[home.name]) is not home:
+                copies.update(zip(home.instructions, first.instructions, strict=False))
+        return copies
 
     def computation(self, name: str) -> Computation:
         if (name := name.removeprefix("%")) not in self.computations:

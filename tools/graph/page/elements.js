@@ -1,30 +1,39 @@
 // Making elements. Users' text only ever goes into text nodes and attribute values.
 
-const byId = (id) => document.getElementById(id);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-const clipped = (text, width) => (text.length > width ? `${text.slice(0, width - 1)}\u2026` : text);
+/** @param {string} id */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
-function filled(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  for (const child of children.flat(2)) if (child) element.append(child);
+/**
+ * @template {Element} T
+ * @param {T} element
+ * @param {Attributes} attributes
+ * @param {Content} content
+ */
+function filled(element, attributes, content) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== undefined) element.setAttribute(name, String(value));
+  }
+  if (Array.isArray(content)) for (const each of content) filled(element, {}, each);
+  else if (content) element.append(content);
   return element;
 }
 
-function html(tag, attributes = {}, ...children) {
-  return filled(document.createElement(tag), attributes, children);
-}
+/** @type {(tag: string, attributes?: Attributes, ...content: Content[]) => HTMLElement} */
+export const html = (tag, attributes = {}, ...content) =>
+  filled(document.createElement(tag), attributes, content);
 
-function svg(tag, attributes = {}, ...children) {
-  return filled(document.createElementNS(byId("canvas").namespaceURI, tag), attributes, children);
-}
+/** @type {(tag: string, attributes?: Attributes, ...content: Content[]) => SVGElement} */
+export const svg = (tag, attributes = {}, ...content) => {
+  const element = document.createElementNS(byId("canvas").namespaceURI, tag);
+  return filled(/** @type {SVGElement} */ (element), attributes, content);
+};
 
-function refill(element, ...children) {
+/** @type {(element: Element, ...content: Content[]) => void} */
+export const refill = (element, ...content) => {
   element.replaceChildren();
-  filled(element, {}, children);
-}
+  filled(element, {}, content);
+};
 
-/** The address of a computation or an instruction. */
-function linkTo(target) {
-  const path = target.computation ? [target.computation, target] : [target];
-  return `#${path.map((each) => encodeURIComponent(each.name.toWellFormed())).join("/")}`;
-}
+/** @type {(root: ParentNode, selector: string) => HTMLElement[]} */
+export const elementsIn = (root, selector) =>
+  /** @type {HTMLElement[]} */ ([...root.querySelectorAll(selector)]);

@@ -1,0 +1,87 @@
+"""The ways to sort instructions into classes that each have a colour."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable
+from itertools import pairwise
+from operator import attrgetter
+from typing import NamedTuple
+
+from hlo_dialect.interpreters.budget import spell_bytes
+from hlo_dialect.tools.graph.colors import HEAT, PLAIN, Colors, Family, distinct_colors
+from hlo_dialect.tools.graph.findings.survey import Survey
+from hlo_dialect.tools.graph.model import Instruction
+
+_NOT_STATED, _NONE = "not stated", "none"
+
+
+class Coloring(NamedTuple):
+    """`key` has each class's label, in the order in which they are listed."""
+
+    title: str
+    key: dict[str, Colors]
+    label_of: Callable[[Instruction], str]
+
+
+def by_kind(_: Survey) -> Coloring:
+    labels = {kind: kind.name.lower().replace("_", " ") for kind in Family}
+    key = {label: kind.value for kind, label in labels.items()}
+    return Coloring("kind", key, lambda each: labels[each.kind])
+
+
+def by_sharding(survey: Survey) -> Coloring:
+    labels = survey.shardings.labels if survey.shardings else {}
+    key = {**distinct_colors(labels.values()), _NOT_STATED: PLAIN}
+    return Coloring("sharding", key, lambda each: labels.get(each) or each.sharding or _NOT_STATED)
+
+
+def by_flops(survey: Survey) -> Coloring:
+    return _by_size(survey, "cost in FLOPs", "flops", 10, _spell_flops)
+
+
+def by_bytes_moved(survey: Survey) -> Coloring:
+    return _by_size(survey, "bytes moved", "bytes_moved", 8, spell_bytes)
+
+
+def by_collective_bytes(survey: Survey) -> Coloring:
+    return _by_size(survey, "collective bytes", "collective_bytes", 8, spell_bytes)
+
+
+# The names are also the explorer's search fields.
+COLORINGS = {
+    "kind": by_kind,
+    "sharding": by_sharding,
+    "cost": by_flops,
+    "moved": by_bytes_moved,
+    "sent": by_collective_bytes,
+}
+
+
+def _by_size(
+    survey: Survey, title: str, measure: str, ratio: int, spell: Callable[[int], str]
+) -> Coloring:
+    """The hottest class has the costliest instruction, and each begins at a power of `ratio`."""
+    costs, size_of = survey.costs, attrgetter(measure)
+    if costs is None:
+        return Coloring(title, {_NONE: PLAIN}, lambda _: _NONE)
+    largest = max((size_of(each.cost) for each in costs.own.values()), default=0)
+    powers = [ratio]
+    while powers[-1] * ratio <= largest:
+        powers.append(powers[-1] * ratio)
+    bounds = powers[1 - len(HEAT) :]
+    labels = [f"under {spell(bounds[0])}"]
+    labels += [f"{spell(low)} to {spell(high)}" for low, high in pairwise(bounds)]
+    labels.append(f"{spell(bounds[-1])} or more")
+
+    def label_of(instruction: Instruction) -> str:
+        size = size_of(costs.of(instruction))
+        return labels[bisect_right(bounds, size)] if size else _NONE
+
+    return Coloring(title, {**dict(zip(labels[::-1], HEAT, strict=False)), _NONE: PLAIN}, label_of)
+
+
+def _spell_flops(count: int) -> str:
+    prefixes = ("", "k", "M", "G", "T", "P", "E")
+    thousands = min((len(str(count)) - 1) // 3, len(prefixes) - 1)
+    return f"{count // 1000**thousands} {prefixes[thousands]}FLOP"

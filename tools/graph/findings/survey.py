@@ -1,0 +1,78 @@
+"""Runs the analyses that a drawing needs, each at most once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+
+from hlo_dialect.errors import HloError
+from hlo_dialect.structure import collector_paused
+from hlo_dialect.tools.graph.findings.collectives import collective_data
+from hlo_dialect.tools.graph.findings.costs import Costs
+from hlo_dialect.tools.graph.findings.memory import memory_data
+from hlo_dialect.tools.graph.findings.shardings import Shardings
+from hlo_dialect.tools.graph.model import Listing
+from hlo_dialect.tools.reports.rows import Row
+from hlo_dialect.verifier import verify
+
+T = TypeVar("T")
+
+
+class Survey:
+    """What cannot be told of the module is None, and `gaps` says why: it is drawn all the same."""
+
+    def __init__(self, module: ModuleOp, listing: Listing) -> None:
+        self._module, self.listing = module, listing
+        self.gaps: dict[str, str] = {}
+
+    @cached_property
+    def costs(self) -> Costs | None:
+        return self._attempt("costs", lambda: Costs(self._module, self.listing))
+
+    @cached_property
+    def shardings(self) -> Shardings | None:
+        return self._attempt("shardings", lambda: Shardings(self.listing))
+
+    @cached_property
+    def memory(self) -> Row | None:
+        return self._attempt("memory", lambda: memory_data(self._module, self.listing))
+
+    @collector_paused()
+    def finish(self) -> None:
+        """Runs all the analyses now, so that the module and its listing may change afterwards."""
+        _ = self.data
+
+    @cached_property
+    def data(self) -> Row:
+        """All of it, for the explorer."""
+        module, costs, shardings = self._module, self.costs, self.shardings
+        return {
+            "costs": costs and costs.data(),
+            "memory": self.memory,
+            "shardings": shardings and self._attempt("tiles", lambda: shardings.data(module)),
+            "collectives": self._attempt("groups", lambda: collective_data(module, self.listing)),
+            "gaps": list(self.gaps.items()),
+        }
+
+    def _attempt(self, subject: str, analysis: Callable[[], T]) -> T | None:
+        try:
+            return analysis()
+        except HloError as error:
+            self.gaps[subject] = str(error)
+        except Exception:
+            # The analyses rely on XLA's rules. If the module keeps those, the fault is ours.
+            if not self._malformation:
+                raise
+            self.gaps[subject] = self._malformation
+        return None
+
+    @cached_property
+    def _malformation(self) -> str:
+        try:
+            verify(self._module)
+        except HloError as error:
+            return str(error)
+        return ""

@@ -1,0 +1,37 @@
+// The key to the colours. It is of the whole module, and each row opens its instructions.
+
+import { byId, html, refill } from "../elements.js";
+import { colorings, resharded } from "../model/findings.js";
+import { queryFor } from "../model/search.js";
+import { searchingFor } from "../navigation/current.js";
+import { grouped } from "../spelling.js";
+import { classSwatch, paged, row } from "./rows.js";
+
+const FIRST_CLASSES = 30;
+
+/** @type {(coloring: Coloring, each: ColorClass, mark?: Content, about?: string[]) => HTMLElement} */
+export const classRow = ({ name }, each, mark = classSwatch(each), about = []) =>
+  row(searchingFor(queryFor(name, each.label)), each.label, {
+    mark,
+    count: grouped(each.count),
+    about,
+  });
+
+export const reshardedRow = () =>
+  row(searchingFor(queryFor("is", "resharded")), "sharded otherwise than its operand", {
+    count: grouped(resharded.size),
+  });
+
+/** @param {string} colorBy */
+export function showKey(colorBy) {
+  const choice = /** @type {HTMLSelectElement} */ (byId("color-by"));
+  if (!choice.options.length) {
+    /** @param {Coloring} each */
+    const option = ({ name, title }) => html("option", { value: name }, `Colour by ${title}`);
+    refill(choice, Object.values(colorings).map(option));
+  }
+  choice.value = colorBy;
+  const coloring = colorings[colorBy];
+  const rows = paged(coloring.key, (each) => classRow(coloring, each), FIRST_CLASSES);
+  refill(byId("key"), rows, colorBy === "sharding" && reshardedRow());
+}
