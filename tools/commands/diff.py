@@ -26,6 +26,7 @@ from hlo_dialect.tools.diffing.origins import origin_lines, origins
 from hlo_dialect.tools.diffing.queries import Query
 from hlo_dialect.tools.diffing.structure import Numbering, Structure
 from hlo_dialect.tools.engines import by_name as engines
+from hlo_dialect.tools.graph.comparison import write_comparison
 from hlo_dialect.tools.io.dump_folders import chosen_dumped_module
 from hlo_dialect.tools.io.files import check_writable, read_module_source, write_text
 from hlo_dialect.tools.io.formats import Source
@@ -63,6 +64,7 @@ def make_parser() -> ArgumentParser:
     add("--step", type=cli.count, metavar="N", help="in a folder: show all about this one pass")
     add("--all", action="store_true", help="cut no list short")
     add("--json", action="store_true", help="write JSON")
+    add("--stage", choices=("html",), help="write the explorer, with the differences marked")
     cli.add_output_argument(
         parser, default="-", metavar="FILE", help="where to write (default: standard output)"
     )
@@ -112,6 +114,10 @@ def _check_flags(options: Namespace) -> None:
     need(not is_pair or options.step is None, "--step needs one folder, not two modules")
     is_search = options.find and not is_pair and options.step is None
     need(not (is_search and options.values), "--find and --values are two searches; choose one")
+    if options.stage:
+        need(is_pair or options.step is not None, "--stage=html needs two modules, or --step")
+        for flag in ("json", "values", "find"):
+            need(not getattr(options, flag), f"--stage=html cannot go with --{flag}")
     defaults = make_parser().parse_args([])
     for key in _FOR_VALUES:
         flag = key if key.endswith("bound") else key.replace("_", "-")
@@ -135,6 +141,11 @@ def _read_both(options: Namespace) -> list[_Side]:
 
 
 def _compare(old: _Side, new: _Side, matching: Matching, options: Namespace) -> int:
+    if options.stage:
+        names = (os.path.basename(each.source.filename) for each in (old, new))
+        label = " \N{RIGHTWARDS ARROW} ".join(names)
+        write_text(options.output, write_comparison(old.module, new.module, matching, label))
+        return int(not matching.is_same)
     with collector_paused():
         edits = edits_of(matching)
         if options.find:

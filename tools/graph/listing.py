@@ -36,6 +36,9 @@ _DEEPEST_STACK = 32
 _NOT_IN_BOXES = PROVENANCE | {"backend_config"}
 _APPLYING_ROLES = ("to_apply", "select", "scatter")
 _STRING = re.compile(STRING)
+# Where a sharding came from, which the whole line has: one group in braces, or a list of them.
+_GROUP = rf'\{{(?:{STRING}|[^{{}}"])*+\}}'
+_SHARDING_METADATA = re.compile(rf" metadata=(?:{_GROUP}|\{{(?:{_GROUP}|, )*+\}})")
 # As XLA does, a long tuple or list of operands gives the position of every so many.
 _INDEX_EVERY = 5
 _PUNCTUATION = re.compile(r"[(){}]|, ")
@@ -154,7 +157,7 @@ class _Lister(Writer):
             if type(attribute) is VerbatimAttr and key not in _NOT_IN_BOXES:
                 instruction.attributes.append(_readable(key, attribute.data))
             elif key == "sharding" and isinstance(attribute, HloAttr):
-                instruction.sharding = attribute.spelling
+                instruction.sharding = _SHARDING_METADATA.sub("", attribute.spelling)
         if values and (metadata := get_attribute(values[0], "metadata")):
             instruction.op_name = metadata.get("op_name", "")
             instruction.stack = tuple(source_stack(values[0], _DEEPEST_STACK))

@@ -7,7 +7,7 @@ import { placesAt } from "./navigation/address.js";
 import { onKey } from "./navigation/keys.js";
 import { showList } from "./panels/list.js";
 import { adjust, arrive, journey, reveal, stage, toggleFusion, visit } from "./showing.js";
-import { counted } from "./spelling.js";
+import { counted, grouped } from "./spelling.js";
 
 const ZOOM_STEP = 1.3;
 const CLICKABLE = "[data-link], [data-search], [data-toggle], [data-reveal]";
@@ -39,9 +39,9 @@ function onClick(event) {
 /** @param {Event} event */
 const chosenIn = (event) => /** @type {HTMLSelectElement} */ (event.target).value;
 
-const present = computations.filter((each) => each.instructions.some((x) => !removed.has(x)));
-const instructionCount = counted(instructions.length - removed.size, "instruction");
-byId("totals").textContent = `${instructionCount} in ${counted(present.length, "computation")}`;
+const size = counted(instructions.length, "instruction");
+const gone = removed.size ? `, with the ${grouped(removed.size)} removed` : "";
+byId("totals").textContent = `${size} in ${counted(computations.length, "computation")}${gone}`;
 byId("color-by").onchange = (event) => adjust({ colorBy: chosenIn(event) });
 byId("extent").onchange = (event) => adjust({ extent: chosenIn(event) });
 byId("search").oninput = () => showList();

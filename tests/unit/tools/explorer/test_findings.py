@@ -10,6 +10,7 @@ from support import entry_module, reducer
 
 import hlo_dialect as hlo
 from hlo_dialect.passes.memory.usage import memory_use
+from hlo_dialect.tools.commands import diff
 from hlo_dialect.tools.graph.findings import survey
 from hlo_dialect.tools.graph.listing import list_module
 from hlo_dialect.tools.reports.cost_report import cost_report
@@ -127,3 +128,18 @@ def test_dot_is_coloured_by_cost_too():
     assert fills == ["#ffffff", "#f98d7a", "#fedd9e"]
     with pytest.raises(hlo.HloError, match=r"cannot colour by cost.*without a bound"):
         hlo.to_dot(entry_module("x = f32[?] parameter(0)\ny = f32[?] abs(x)"), color_by="cost")
+
+
+@pytest.mark.parametrize("notes", ['{op_name="a}"}', '{{op_name="a"}, {op_name="b"}}'])
+def test_a_box_has_the_sharding_without_its_metadata(notes):
+    module = entry_module(f"x = f32[] parameter(0), sharding={{replicated metadata={notes}}}")
+    (listed,) = list_module(module).entry.instructions
+    assert listed.sharding == WHOLE and notes in listed.text
+
+
+@pytest.mark.parametrize("flag", ["--json", "--values", "--find=x"])
+def test_the_page_of_differences_takes_no_flag_that_it_would_ignore(flag, capsys):
+    example = str(ROOT / "examples/normalize.hlo")
+    with pytest.raises(SystemExit):
+        diff.main([example, example, "--stage=html", flag])
+    assert "--stage=html cannot go with" in capsys.readouterr().err

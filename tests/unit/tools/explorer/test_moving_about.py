@@ -130,6 +130,7 @@ def test_search_finds_what_is_on_the_screen_and_counts_agree_with_lists(visit):
         "constant(0.044715)": ["factor"],
         "communication": ["shared"],
         "control flow": ["loop"],
+        "16 B+ sent": ["loop", "shared"],
         "op:reduce": ["out", "total"],
     }.items():
         page.fill("#search", query)

@@ -18,6 +18,7 @@ from playwright.sync_api import expect
 from support import reducer
 
 import hlo_dialect as hlo
+from hlo_dialect.tools.commands import diff
 from hlo_dialect.tools.diffing.matching import match_modules
 from hlo_dialect.tools.graph.comparison import write_comparison
 
@@ -139,14 +140,19 @@ def test_collectives_show_their_groups_bytes_and_reason(visit):
     expect(reason).to_contain_text("model.py:31")
 
 
-def test_differences(visit):
-    old = hlo.parse(LOOP)
-    text = LOOP.replace("tanh(x)", "sine(x)").replace("abs(x)", "abs(extra)")
+def test_differences(visit, tmp_path):
+    text = LOOP.replace("abs(x)", "abs(extra)").replace(reducer("add", name="sum"), "")
     text = text.replace("  second =", "  extra = f32[4,8] cosine(x)\n  second =")
-    text = text.replace(reducer("add", name="sum"), "")
     text = text.replace("reduce(x, zero), dimensions={0,1}, to_apply=sum", "constant(2)")
-    new = hlo.parse(text)
-    page = visit(write_comparison(old, new, match_modules(old, new), "old and new"))
+    old, new, written = (tmp_path / name for name in ("old.hlo", "new.hlo", "changes.html"))
+    old.write_text(LOOP)
+    new.write_text(text)
+    assert diff.main([str(old), str(old), "--stage=html", "-o", str(written)]) == 0
+    page = visit(written.read_text(encoding="utf-8"))
+    expect(page.locator(".differences")).to_contain_text("the same instructions")
+    assert diff.main([str(old), str(new), "--stage=html", "-o", str(written)]) == 1
+    page = visit(written.read_text(encoding="utf-8"))
+    expect(page).to_have_title("old.hlo \N{RIGHTWARDS ARROW} new.hlo")
     expect(page.locator("#color-by")).to_have_value("change")
     expect(row(page, "#overview .added", "extra")).to_be_visible()
     expect(page.locator(".card p").first).to_contain_text("was ")

@@ -1,11 +1,11 @@
 // What a box says, and the room that takes.
 
-import { changes, colorings, costOf } from "../model/findings.js";
+import { changes, colorings, costText } from "../model/findings.js";
 import { fusedBy } from "../model/module.js";
 import { wholeOf } from "../model/neighbourhood.js";
 import { passedIn } from "../model/passing.js";
 import { addressOf } from "../navigation/address.js";
-import { clipped, dotted, spellFigure } from "../spelling.js";
+import { clipped } from "../spelling.js";
 
 const FONT_FAMILY = "Helvetica, Arial, sans-serif";
 export const TYPE = {
@@ -31,17 +31,6 @@ const smallLine = (text) => (text ? [{ type: "small", text }] : []);
 
 /** @type {(text: string, attributes: Attributes) => TextLine} */
 const linkLine = (text, attributes) => ({ type: "callee", text, attributes });
-
-/** @param {Instruction} each */
-function costText(each) {
-  const spent = costOf(each);
-  if (!spent) return "";
-  return dotted(
-    spent.flops > 0 && spellFigure(spent, "flops"),
-    spent.bytes_moved > 0 && spellFigure(spent, "bytes_moved"),
-    spent.collective_bytes > 0 && `${spellFigure(spent, "collective_bytes")} sent`,
-  );
-}
 
 /** @param {Instruction} each */
 function changeText(each) {

@@ -1,5 +1,6 @@
 // What the analyses found, to be looked up by instruction.
 
+import { dotted, spellFigure } from "../spelling.js";
 import { data, instructions } from "./module.js";
 
 /**
@@ -26,6 +27,20 @@ const derivedCosts = byInstruction(data.costs?.derived, readSpent);
 
 /** @param {Instruction} each */
 export const costOf = (each) => derivedCosts.get(each) ?? ownCosts.get(each);
+
+/**
+ * As its box has it.
+ * @param {Instruction} each
+ */
+export function costText(each) {
+  const spent = costOf(each);
+  if (!spent) return "";
+  return dotted(
+    spent.flops > 0 && spellFigure(spent, "flops"),
+    spent.bytes_moved > 0 && spellFigure(spent, "bytes_moved"),
+    spent.collective_bytes > 0 && `${spellFigure(spent, "collective_bytes")} sent`,
+  );
+}
 
 /** @param {number[] | undefined} numbers */
 export const numbered = (numbers) => new Set(numbers?.map((number) => instructions[number]));

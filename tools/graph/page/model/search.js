@@ -4,6 +4,7 @@ import {
   collectives,
   colorings,
   costOf,
+  costText,
   placesByInstruction,
   resharded,
   uncounted,
@@ -82,22 +83,34 @@ export const queryFor = (field, value) =>
  */
 export function search(query) {
   const words = [...query.matchAll(WORD)].map(readWord);
-  // What a key says may be typed as it stands.
-  const label = query.toLowerCase();
-  const keys = Object.values(colorings).filter(({ key }) =>
-    key.some((each) => each.label.toLowerCase() === label),
-  );
+  const isPhrased = asPhrase(query.toLowerCase());
   const found = [];
   for (const each of instructions) {
     let distance = 0;
     for (const word of words) if (distance < Infinity) distance += word(each);
-    if (distance < Infinity || keys.some((x) => x.classOf(each).label.toLowerCase() === label)) {
+    if (distance < Infinity || isPhrased(each)) {
       const { flops = 0, bytes_moved: moved = 0 } = costOf(each) ?? {};
       found.push({ each, distance: Math.min(distance, Number.MAX_VALUE), flops, moved });
     }
   }
   found.sort((a, b) => a.distance - b.distance || b.flops - a.flops || b.moved - a.moved);
   return found.map(({ each }) => each);
+}
+
+/**
+ * A row of a key, or a figure in a box, may be typed as it stands.
+ * @param {string} phrase in lower case
+ * @returns {(each: Instruction) => boolean}
+ */
+function asPhrase(phrase) {
+  if (/^[\d.]+ \w?(flop|i?b)\b\S*( sent| · .*)?$/.test(phrase)) {
+    return (each) => ` ${costText(each).toLowerCase()}`.includes(` ${phrase}`);
+  }
+  const tests = Object.values(colorings).flatMap(({ key, classOf }) => {
+    const named = key.find(({ label }) => label.toLowerCase() === phrase);
+    return named ? [{ classOf, named }] : [];
+  });
+  return (each) => tests.some(({ classOf, named }) => classOf(each) === named);
 }
 
 /**

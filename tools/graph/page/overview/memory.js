@@ -112,6 +112,8 @@ export function memoryPlot(memory, choose) {
       html("span", { class: "layer all" }, "computed"),
       html("span", { class: "layer given" }, "arguments"),
     ),
+    memory.peak > live[peakStep] &&
+      faint("Peak memory is more: it has room for all arguments and results throughout, and gaps."),
   );
   /** @param {number} step */
   const mark = (step) => {

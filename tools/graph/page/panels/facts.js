@@ -30,6 +30,8 @@ import {
 import { faint, titled } from "./rows.js";
 import { describeTiles, drawTiles } from "./tiles.js";
 
+// The matcher passes these over, so a difference in them is not the change.
+const METADATA = /^(metadata=|op_name=|stack_frame_id=|source_\w+=)/;
 const TILES_IN_DETAILS = { width: 176, height: 104 };
 
 /** @param {Content[]} content */
@@ -122,7 +124,8 @@ export function sourceFacts(each) {
   const frames = each.stack.map((frame, depth) => {
     const [place, name] = frame.split("\t");
     const line = [searchLink(queryFor("source", place), place), name && ` in ${name}`];
-    return depth ? faint("from ", line) : html("p", {}, line);
+    const isUsers = place.endsWith(each.origin);
+    return html("p", { class: isUsers ? "own" : "faint" }, depth > 0 && "from ", line);
   });
   return [
     frames.length > 0 && titled("Source", frames),
@@ -145,7 +148,9 @@ export function changeFacts(each) {
   /** @param {string} line */
   const wordsOf = (line) => line.split(/(, |[ ()])/);
   const kept = new Set(wordsOf(each.line));
-  const words = wordsOf(change.line).map((word) => (kept.has(word) ? word : html("del", {}, word)));
+  const words = wordsOf(change.line).map((word) =>
+    kept.has(word) || METADATA.test(word) ? word : html("del", {}, word),
+  );
   return titled(
     "Changed",
     faint(`In its ${change.aspects.join(", ")}. It was:`),
