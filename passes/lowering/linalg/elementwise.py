@@ -22,7 +22,7 @@ from hlo_dialect.passes.lowering.linalg.scalars import Body, name_of
 from hlo_dialect.values.element_types import F32, PRED, S32, U32, ElementType
 
 _MATH_OPS = {
-    **{name: name for name in ("exp2", "log", "log2", "rsqrt", "cbrt", "erf", "tan", "atan2")},
+    **{name: name for name in ("exp2", "log", "log2", "rsqrt", "cbrt", "erf", "tan")},
     **{name: name for name in ("asin", "acos", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
     **{"exponential": "exp", "exponential-minus-one": "expm1", "log-plus-one": "log1p"},
     **{"sine": "sin", "cosine": "cos"},
@@ -84,6 +84,8 @@ def apply(
             # Some back ends take `math.powf` as exp(y log x), which is NaN for a negative base.
             y = operands[1]
             return signed_power(x, y, x.intrinsic("fabs").intrinsic("powf", y))
+        if opcode == "atan2":
+            return _atan2(*operands)
         if opcode == "logistic":
             return _logistic(x)
         if opcode == "remainder":
@@ -132,6 +134,15 @@ def _convert(x: Value, source: ElementType, target: ElementType) -> Value:
     # In one step, as two would round twice.
     instruction = {"float": "fptrunc", "signed": "sitofp", "unsigned": "uitofp"}[source.kind]
     return x.cast(instruction, name_of(target))
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    """Some back ends divide y by x. Where that is NaN, this takes another point of that angle."""
+    is_even = x.intrinsic("fabs").compare("oeq", y.intrinsic("fabs"))
+    rise = y.compare("oeq", 0).select(y, y.like(1).intrinsic("copysign", y))
+    run = x.like(1).intrinsic("copysign", x)
+    angle = is_even.select(rise, y).intrinsic("atan2", is_even.select(run, x))
+    return angle.intrinsic("copysign", y)
 
 
 def _logistic(x: Value) -> Value:

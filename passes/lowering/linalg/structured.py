@@ -26,6 +26,8 @@ from hlo_dialect.values.element_types import ElementType
 from hlo_dialect.values.shapes import shape_of
 
 _WITHOUT_LOOPS = (Kind.FREE, Kind.CHEAP, Kind.EXPENSIVE)
+# Each generic of a fusion computes again all that it reads, so their number is kept small.
+_MOST_GENERICS = 8
 
 
 def by_index_map(
@@ -96,8 +98,10 @@ def fits_generics(op: ops.FusionOp) -> bool:
             return False
     if not all(shape_of(parameter).is_array for parameter in block.args):
         return False
+    if len(stored := _stored_values(op)) > _MOST_GENERICS:
+        return False
     try:
-        for value in _stored_values(op):
+        for value in stored:
             _fused(op, value)
     except (TooLarge, RecursionError):
         return False

@@ -47,7 +47,8 @@ def indexing():
     def run(x, rows):
         sums = jnp.zeros((3, 5)).at[rows].add(x, mode="drop")
         powers = x ** rows[:, None].astype(jnp.float32)
-        return sums, powers, jnp.argsort(x), jax.lax.top_k(x, 2), x.argmax(1), 7 // rows
+        angles = jnp.arctan2(jnp.trunc(x), jnp.trunc(x[::-1]))
+        return sums, powers, angles, jnp.argsort(x), jax.lax.top_k(x, 2), x.argmax(1), 7 // rows
 
     return run, normal(4, 5), np.int32([2, 0, 3, 2])
 
