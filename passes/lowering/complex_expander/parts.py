@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from xdsl.ir import Block, Region, SSAValue
 
@@ -15,6 +16,8 @@ from hlo_dialect.passes.editing.tuples import element
 from hlo_dialect.values.shapes import Shape, shape_of
 
 
+# Each read of a wide tuple asks about all of it.
+@lru_cache(maxsize=1 << 12)
 def has_complex(shape: Shape) -> bool:
     return shape.element.is_complex or any(map(has_complex, shape.elements))
 
