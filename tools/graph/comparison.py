@@ -29,7 +29,11 @@ def write_comparison(old: ModuleOp, new: ModuleOp, matching: Matching, label: st
     before, after = Survey(old, list_module(old)), Survey(new, list_module(new))
     after.finish()
     merger = _Merger(before.listing, after.listing, matching)
-    changed = {after.listing.listed(value): each for value, each in matching.changed.items()}
+    changed = {
+        after.listing.listed(each.new): each
+        for each in matching.changed.values()
+        if each.old in before.listing and each.new in after.listing
+    }
     labels = dict.fromkeys(merger.added, "added")
     labels |= dict.fromkeys(changed, "changed") | dict.fromkeys(merger.removed, "removed")
     changes = {
@@ -59,7 +63,8 @@ class _Merger:
         self._new = new
         self._kept: dict[Instruction, Instruction] = {}
         for earlier, later in matching.new_of.items():
-            self._kept.setdefault(old.listed(earlier), new.listed(later))
+            if earlier in old and later in new:
+                self._kept.setdefault(old.listed(earlier), new.listed(later))
         self._homes = {a.computation: b.computation for a, b in reversed(self._kept.items())}
         paired = set(new.listed_once(matching.old_of))
         self.added = [each for each in new.listed_once(matching.added) if each not in paired]

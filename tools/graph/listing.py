@@ -92,7 +92,14 @@ class _Lister(Writer):
         for instruction, _, _ in self.unlinked:
             instruction.is_inlined = _is_inlined(instruction)
         name = self.module.sym_name.data if self.module.sym_name else "module"
-        return Listing(name, computations, self.by_value)
+        return Listing(name, computations, self.by_value, dict(self.wrapped_values()))
+
+    def wrapped_values(self) -> Iterator[tuple[SSAValue, Instruction]]:
+        for instruction, op, _ in self.unlinked:
+            for block in op.called_blocks() if isinstance(op, ops.AsyncStartOp) else ():
+                if block not in self.by_block:
+                    results = (result for inner in ops_in(block) for result in inner.results)
+                    yield from ((value, instruction) for value in (*block.args, *results))
 
     def region_name(self, block: Block, stem: str, *, mergeable: bool = True) -> str:
         name = super().region_name(block, stem, mergeable=mergeable)

@@ -80,6 +80,8 @@ class Listing:
     # One for each name, the entry first.
     computations: dict[str, Computation]
     by_value: dict[SSAValue, Instruction]
+    # An `all-to-all-start` or the like stands for the values of the function that it wraps.
+    wrapped: dict[SSAValue, Instruction]
 
     @property
     def entry(self) -> Computation:
@@ -87,11 +89,16 @@ class Listing:
 
     def listed(self, wanted: SSAValue | Instruction) -> Instruction:
         """Of the copies that each caller of a computation has, the one in `computations`."""
-        instruction = wanted if isinstance(wanted, Instruction) else self.by_value[wanted]
-        return self._copies.get(instruction, instruction)
+        if not isinstance(wanted, Instruction):
+            wanted = self.by_value.get(wanted) or self.wrapped[wanted]
+        return self._copies.get(wanted, wanted)
 
     def listed_once(self, values: Iterable[SSAValue]) -> list[Instruction]:
-        return list(dict.fromkeys(map(self.listed, values)))
+        return list({self.listed(each): None for each in values if each in self})
+
+    def __contains__(self, value: SSAValue) -> bool:
+        """All are, but those of a wrapped function whose start has been erased."""
+        return value in self.by_value or value in self.wrapped
 
     @cached_property
     def _copies(self) -> dict[Instruction, Instruction]:

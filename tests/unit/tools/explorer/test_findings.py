@@ -25,7 +25,15 @@ ENTRY main {
   once = f32[8] fusion(x), kind=kLoop, calls=double
   ROOT again = f32[8] fusion(once), kind=kLoop, calls=double
 }"""
-MODULES = [LOOP, SHARED_BODY, (ROOT / "examples/attention.hlo").read_text()]
+ASYNCHRONOUS = f"""
+HloModule m, replica_count=2
+{reducer("add", name="sum")}
+ENTRY main {{
+  x = f32[8] parameter(0)
+  start = ((f32[8]), f32[4]) reduce-scatter-start(x), dimensions={{0}}, to_apply=sum
+  ROOT done = f32[4] reduce-scatter-done(start)
+}}"""
+MODULES = [LOOP, SHARED_BODY, ASYNCHRONOUS, (ROOT / "examples/attention.hlo").read_text()]
 ROWS, COLUMNS, WHOLE = "{devices=[2,1]<=[2]}", "{devices=[1,2]<=[2]}", "{replicated}"
 
 
@@ -37,7 +45,7 @@ def data_in(page):
     return json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
 
 
-@pytest.mark.parametrize("text", MODULES, ids=["loop", "shared", "example"])
+@pytest.mark.parametrize("text", MODULES, ids=["loop", "shared", "asynchronous", "example"])
 def test_costs_and_memory_are_those_of_the_reports(text):
     module = hlo.parse(text)
     data, report, use = survey_of(module).data, cost_report(module), memory_use(module)
@@ -48,6 +56,16 @@ def test_costs_and_memory_are_those_of_the_reports(text):
         stays = [row for row in data["memory"]["stays"] if row[0] <= step < row[1]]
         expected = [(x.array.nbytes, listing.listed(x.array.value).name) for x in use.live_at(step)]
         assert sorted((row[2], row[3].name) for row in stays) == sorted(expected)
+
+
+def test_a_start_stands_for_the_op_that_it_wraps():
+    module = hlo.parse(ASYNCHRONOUS)
+    data = survey_of(module).data
+    (collective,) = data["collectives"]
+    assert (collective["instruction"].name, collective["groups"]) == ("start", "1 group of 2")
+    assert [(x.name, runs, sent) for x, runs, _, _, sent, _ in data["costs"]["own"]] == [
+        ("start", 1, 32)
+    ]
 
 
 def test_loops_and_fused_instructions_have_costs_too():
