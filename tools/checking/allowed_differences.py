@@ -8,7 +8,9 @@ the noise took them, and a little further.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,10 @@ from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
 from hlo_dialect.xdsl_private import Intercepting, nested_ops
 
-_TRIALS = 24
+TRIALS = 24
+# Noise makes a sum that cancels larger. In the last trials it comes out as zero instead.
+_CANCELLING_TRIALS = 2
+_MOST_BYTES_OF_SUMS = 1 << 28
 _MANY_ELEMENTS = 1000
 # The noise is up to this many units in the last place, and the margin this many times its effect.
 _ULPS = 4
@@ -64,14 +69,31 @@ def _may_be_fused(op: Operation) -> bool:
     return any(isinstance(use.operation, _ADDING) for use in uses)
 
 
+class _SumKeeper(Interpreter.Listener):
+    """Keeps what each op with a free order gave, in each of its runs."""
+
+    def __init__(self) -> None:
+        self.sums: defaultdict[Operation, deque[Any]] = defaultdict(deque)
+        self._nbytes = 0
+
+    def did_interpret_op(self, op: Operation, results: PythonValues) -> None:
+        if _has_free_order(op) and self._nbytes < _MOST_BYTES_OF_SUMS:
+            self._nbytes += sum(array.nbytes for array in leaves(results))
+            self.sums[op].append(results[0])
+
+
 class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
     """Trials come in pairs, with the same noise in opposite directions."""
 
-    def __init__(self, module: ModuleOp, trial: int, max_steps: int | None) -> None:
+    def __init__(
+        self, module: ModuleOp, trial: int, max_steps: int | None, overflows: bool
+    ) -> None:
         super().__init__(module, max_steps=max_steps)
         self.listeners = (Interpreter.Listener(),)
         self._generator = np.random.default_rng(trial // 2)
         self._direction = (-1) ** trial
+        self._overflows = overflows
+        self.exact_sums: Mapping[Operation, deque[Any]] = {}
         self._anything = _ANYTHING[trial % len(_ANYTHING)]
 
     def intercept(
@@ -84,6 +106,10 @@ class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
         with np.errstate(all="ignore"):
             outcome = run(op, self._noisy(inputs) if is_reordered else inputs)
             result = self._noisy(outcome.values[0], flips_zeros=isinstance(op, _SUMMING))
+            if exact := self.exact_sums.get(op):
+                result = _cancelled(exact.popleft(), result)
+            if not self._overflows:
+                return outcome._replace(values=(result,))
             if is_reordered and any(map(_may_overflow, leaves(inputs))):
                 result = self._unknown(result, True)
             elif isinstance(op, ops.MultiplyOp):
@@ -115,12 +141,29 @@ class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
 
 
 def _noisy_run(
-    module: ModuleOp, arguments: Sequence[Value], trial: int, max_steps: int | None
+    module: ModuleOp, arguments: Sequence[Value], trial: int, max_steps: int | None, overflows: bool
 ) -> Any:
-    def load(each: ModuleOp) -> Callable[..., Any]:
-        return lambda *given: _NoisyInterpreter(each, trial, max_steps).run(given)
+    def run(each: ModuleOp, *given: Value) -> Any:
+        noisy = _NoisyInterpreter(each, trial, max_steps, overflows)
+        if trial >= TRIALS - _CANCELLING_TRIALS:
+            exact, keeper = ReferenceInterpreter(each, max_steps=max_steps), _SumKeeper()
+            exact.listeners = (keeper,)
+            exact.run(given)
+            noisy.exact_sums = keeper.sums
+        return noisy.run(given)
 
-    return on_devices(module, load, leading_dimension(module))(*arguments)
+    return on_devices(module, lambda each: partial(run, each), leading_dimension(module))(
+        *arguments
+    )
+
+
+def _cancelled(exact: Any, noisy: Any) -> Any:
+    if isinstance(exact, tuple):
+        return tuple(map(_cancelled, exact, noisy))
+    if exact.shape != noisy.shape:
+        return noisy
+    is_all_noise = distance(noisy, exact) > np.abs(widest(exact))
+    return np.where(is_all_noise, np.zeros_like(noisy), noisy)
 
 
 def _ulp(array: Array) -> Any:
@@ -147,9 +190,10 @@ def _left_the_range(product: Array, factors: Sequence[Array]) -> Any:
 class _Leeway:
     """How far each element of one result has been seen to move."""
 
-    def __init__(self, expected: Array) -> None:
+    def __init__(self, expected: Array, overflows: bool) -> None:
         self.expected = expected
         self.is_float = element_of(expected).is_inexact
+        self._is_bounded = self.is_float and not overflows
         # Negative where it has not moved at all, and infinite where it may be anything.
         self.distance = np.full(expected.shape, -1.0)
 
@@ -157,7 +201,9 @@ class _Leeway:
         if noisy.shape != self.expected.shape:
             self.distance[...] = np.inf
         else:
-            self.distance = np.asarray(np.maximum(self.distance, distance(noisy, self.expected)))
+            moved = distance(noisy, self.expected)
+            moved = np.where(np.isinf(moved) & self._is_bounded, -1, moved)
+            self.distance = np.asarray(np.maximum(self.distance, moved))
 
     def exceeded_by(self, actual: Array) -> Array:
         rounding = 2 * np.nan_to_num(_ulp(self.expected), posinf=0) if self.is_float else 0
@@ -170,35 +216,41 @@ def unexplained_differences(
     module: ModuleOp,
     arguments: Sequence[Value],
     expected: Value,
-    actual: Value,
-    *,
+    *actuals: Value,
     max_steps: int | None = None,
     is_ordinary: bool = False,
     among: Sequence[Array] = (),
+    trials: int = TRIALS,
+    overflows: bool = True,
 ) -> list[Array]:
-    """For each leaf, where `actual` is further from the module's result than it is free to be.
+    """For each leaf, where any of the `actuals` is further from `expected` than it is free to be.
 
+    `expected` is the reference engine's result, from which the noise is measured.
     On ordinary arguments, which meet no overflow, a gross difference is believed sooner.
-    `among` has a mask for each leaf, if only some elements are in question.
+    `among` has a mask for each leaf, if only some elements are in question. Without
+    `overflows`, a float that the noise takes out of range is not free to be anything.
     """
-    pairs = list(zip(leaves(actual), map(_Leeway, leaves(expected)), strict=True))
+    leeways = [_Leeway(each, overflows) for each in leaves(expected)]
 
     def exceeding() -> list[Array]:
-        masks = [leeway.exceeded_by(array) for array, leeway in pairs]
+        masks = [
+            np.asarray(np.any([leeway.exceeded_by(array) for array in arrays], 0))
+            for leeway, *arrays in zip(leeways, *map(leaves, actuals), strict=True)
+        ]
         return [np.asarray(a & b) for a, b in zip(masks, among, strict=True)] if among else masks
 
     wrong = exceeding()
     gross = max(sum(map(np.count_nonzero, wrong)) // 2, _MANY_ELEMENTS)
-    for trial in range(_TRIALS):
+    for trial in range(trials):
         left = sum(map(np.count_nonzero, wrong))
         if not left or (is_ordinary and trial >= 2 and left > gross):
             break
         try:
-            with now_doing(f"asking whether rounding explains it: run {trial + 1} of {_TRIALS}"):
-                noisy = _noisy_run(module, arguments, trial, max_steps)
+            with now_doing(f"asking whether rounding explains it: run {trial + 1} of {trials}"):
+                noisy = _noisy_run(module, arguments, trial, max_steps, overflows)
         except HloError:
             continue  # The noise kept a loop going.
-        for array, (_, leeway) in zip(leaves(noisy), pairs, strict=True):
+        for array, leeway in zip(leaves(noisy), leeways, strict=True):
             leeway.widen(array)
         wrong = exceeding()
     return wrong

@@ -14,6 +14,7 @@ from hlo_dialect.values.literals import Value
 
 _BOUND_FOR_DOUBLES, _BOUND_FOR_SINGLES = 1e-9, 1e-3
 _EPSILONS_FOR_NARROW_FLOATS = 4
+_EPSILONS_OF_AN_UPDATED_VALUE = 16
 # An element counts towards its array's scale with at most this many times the median.
 _OUTLIER = 10
 
@@ -93,6 +94,8 @@ class Difference:
     by_device: bool = False
     # For a whole array that was joined from tiles: the device that gave the element.
     device: int | None = None
+    # How many elements are beyond the bounds, and yet not `wrong`.
+    excused: int = 0
 
     @property
     def agrees(self) -> bool:
@@ -145,14 +148,26 @@ def compare(
     names: Sequence[str] = (),
     *,
     by_device: bool = False,
+    excused: Sequence[Array] = (),
+    earlier: Sequence[Array | None] = (),
 ) -> Comparison:
     """`names` has one for each leaf; `result_names` gives those of a module.
 
-    With `by_device`, the first dimension of every array counts devices.
+    With `by_device`, the first dimension of every array counts devices. `excused` has a mask
+    for each leaf, of the elements that may be beyond the bounds if they are finite floats.
+    `earlier` has for each leaf the array that it may be an update of, or None.
     """
     if describe_value(actual) != describe_value(expected):
         return Comparison((), f"{describe_value(actual)} against {describe_value(expected)}")
-    results = zip(names or _numbered(expected), leaves(actual), leaves(expected), strict=True)
+    count = len(leaves(expected))
+    results = zip(
+        names or _numbered(expected),
+        leaves(actual),
+        leaves(expected),
+        excused or [np.array(False)] * count,
+        earlier or [None] * count,
+        strict=True,
+    )
     return Comparison(
         tuple(_difference(*each, tolerance or Tolerance(), by_device) for each in results)
     )
@@ -166,9 +181,15 @@ def _numbered(value: Value) -> list[str]:
 
 @np.errstate(all="ignore")
 def _difference(
-    name: str, actual: Array, expected: Array, tolerance: Tolerance, by_device: bool
+    name: str,
+    actual: Array,
+    expected: Array,
+    excused: Array,
+    earlier: Array | None,
+    tolerance: Tolerance,
+    by_device: bool,
 ) -> Difference:
-    element, nans = element_of(expected), 0
+    element, nans, spared = element_of(expected), 0, 0
     a, b = widest(actual), widest(expected)
     if element.is_inexact:
         both_nan = np.isnan(a) & np.isnan(b)
@@ -176,8 +197,16 @@ def _difference(
         apart, magnitude, scale = np.abs(a - b), np.abs(b), scale_of(b)
         absolute, relative = tolerance.bounds(element, scale)
         is_near = np.isfinite(b) & (apart <= np.fmax(absolute, relative * magnitude))
-        wrong = np.asarray(~(is_same | is_near))
-        errors = apart / np.maximum(magnitude, scale)
+        size = np.maximum(magnitude, scale)
+        if earlier is not None and earlier.shape == b.shape and not tolerance.is_given:
+            size = np.fmin(size, _size_of_update(widest(earlier), b, element, relative))
+            is_near &= apart <= np.fmax(relative * size, _noise_floor(element))
+        is_spared = ~is_near & excused & np.isfinite(apart)
+        wrong, spared = (
+            np.asarray(~(is_same | is_near | is_spared)),
+            int(np.count_nonzero(is_spared)),
+        )
+        errors = apart / size
         errors = np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
     else:
         wrong = np.asarray(a != b)
@@ -197,7 +226,15 @@ def _difference(
         nans,
         is_zero,
         by_device,
+        excused=spared,
     )
+
+
+def _size_of_update(old: Array, new: Array, element: ElementType, relative: float) -> Array:
+    """A training step moves a weight by less than the bound, so the step is what to measure by."""
+    update = new - old
+    rounding = _EPSILONS_OF_AN_UPDATED_VALUE * float(element.component.float_info.eps) * np.abs(new)
+    return np.asarray(np.maximum(np.maximum(np.abs(update), scale_of(update)), rounding / relative))
 
 
 def identical(actual: Array, expected: Array) -> Array:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +15,26 @@ from hlo_dialect import ops
 from hlo_dialect.analysis.devices import Spread
 from hlo_dialect.builder import Builder
 from hlo_dialect.computations import computation_name, entry, set_root, terminator
+from hlo_dialect.errors import require
 from hlo_dialect.interpreters.arguments import leaves, packed
-from hlo_dialect.interpreters.devices.running import for_each_device, pinned, spread_for
+from hlo_dialect.interpreters.devices.running import (
+    Loader,
+    Runner,
+    for_each_device,
+    pinned,
+    spread_for,
+)
 from hlo_dialect.interpreters.devices.shards import leading_dimension
 from hlo_dialect.ops.base import instructions
 from hlo_dialect.passes.registry import run_passes
 from hlo_dialect.passes.trimming.extraction import extract_computation
 from hlo_dialect.tools.checking.activity import now_doing
-from hlo_dialect.tools.checking.comparison import Tolerance, compare
-from hlo_dialect.tools.engines.by_name import Runner
+from hlo_dialect.tools.checking.comparison import Difference, Tolerance
+from hlo_dialect.tools.checking.verdicts import judge
 from hlo_dialect.values.shapes import Shape, shape_of
 
-Loader = Callable[[ModuleOp], Runner]
+# Fewer than for a verdict: each one is a run that keeps every value, and some will be wrong.
+_NOISY_RUNS = 8
 
 
 class Divergence(NamedTuple):
@@ -70,12 +80,15 @@ class _Search(NamedTuple):
         set_root(entry(exposed), b.tuple(*(op.result for op in instructions(entry(exposed)))))
         with now_doing(f"comparing every value of %{computation_name(block)}"):
             actual, expected = (run(*arguments) for run in self._on_both(exposed))
+            differences = iter(self._differences(exposed, arguments, actual, expected))
         values: dict[Any, Any] = dict(zip(block.args, arguments, strict=True))
-        for op, a, b_value in zip(instructions(block), actual, expected, strict=True):
-            values[op.result] = b_value
-            if problem := self._difference(a, b_value):
-                operands = [values[operand] for operand in op.args]
-                return self._inside(op, operands) or Divergence(op, problem)
+        for op, value in zip(instructions(block), expected, strict=True):
+            values[op.result] = value
+            for number, found in enumerate(islice(differences, len(op.shape.leaves()))):
+                if not found.agrees:
+                    name = f"result {number}" if op.shape.is_tuple else "result"
+                    inner = self._inside(op, [values[operand] for operand in op.args])
+                    return inner or Divergence(op, str(replace(found, name=name)))
         return None
 
     def _placed(self, module: ModuleOp) -> ModuleOp:
@@ -85,8 +98,12 @@ class _Search(NamedTuple):
         module = self._placed(module)
         return self.load_actual(module), self.load_expected(module)
 
-    def _difference(self, actual: Any, expected: Any) -> str | None:
-        return compare(actual, expected, self.tolerance, by_device=bool(self.spread)).problem
+    def _differences(
+        self, module: ModuleOp, arguments: Sequence[Any], actual: Any, expected: Any
+    ) -> Sequence[Difference]:
+        judgement = judge(module, arguments, (actual, expected), self.tolerance, _NOISY_RUNS)
+        require(not judgement.comparison.unlike_shapes, "the dynamic sizes of some values differ")
+        return judgement.comparison.results
 
     def _inside(self, op: ops.HloOp, operands: list[Any]) -> Divergence | None:
         """Not where the devices take different branches, or different numbers of trips."""
@@ -99,11 +116,11 @@ class _Search(NamedTuple):
             return None
         (state,), trip = operands, 0
         goes_on = self.load_expected(self._placed(extract_computation(op.condition.block)))
-        actual_step, expected_step = self._on_both(extract_computation(op.body.block))
+        actual_step, expected_step = self._on_both(body := extract_computation(op.body.block))
         while goes_on(state).all():
             with now_doing(f"comparing trip {trip:,} of a loop"):
                 actual, following = actual_step(state), expected_step(state)
-            if self._difference(actual, following):
+            if not all(each.agrees for each in self._differences(body, [state], actual, following)):
                 found = self.within(op.body.block, [state])
                 return found and found._replace(trips=(trip, *found.trips))
             state, trip = following, trip + 1

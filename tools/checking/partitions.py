@@ -61,7 +61,10 @@ class Joined(NamedTuple):
     def with_devices(self, comparison: Comparison) -> Comparison:
         pairs = zip(comparison.results, self.devices, strict=True)
         return Comparison(
-            tuple(replace(r, device=int(by[r.index])) if by.size else r for r, by in pairs)
+            tuple(
+                replace(r, device=int(by[r.index])) if by.size and not r.by_device else r
+                for r, by in pairs
+            )
         )
 
 

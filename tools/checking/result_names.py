@@ -1,6 +1,10 @@
-"""What a module calls its results."""
+"""What a module calls its results, and which parameters they take the place of."""
 
 from __future__ import annotations
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Container
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
@@ -11,8 +15,8 @@ from hlo_dialect.errors import clipped, printable
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.ops.control_flow import MARKERS
 from hlo_dialect.passes.memory.aliasing import declared_aliases
-from hlo_dialect.spelling import MODULE_PREFIX
-from hlo_dialect.values.shapes import Path, shape_of
+from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
+from hlo_dialect.values.shapes import Path, Shape, shape_of
 
 _LONGEST_NAME = 120
 
@@ -23,18 +27,42 @@ def result_names(module: ModuleOp) -> list[str]:
     A result that takes the place of a donated argument has that one's name, which in JAX's dumps is
     its path in the user's tree: `result 2 (params['dense']['kernel'])`.
     """
-    block = entry(module)
-    returned = terminator(block).operands
+    returned = terminator(entry(module)).operands
     if len(returned) == 1 and not shape_of(returned[0]).is_tuple:
         return ["result"]
-    donated = declared_aliases(module.attributes.get(f"{MODULE_PREFIX}input_output_alias"))
-    names = []
-    for value in returned:
-        for path, _ in shape_of(value).indexed_leaves():
-            number, inner = donated.get(path, (len(block.args), ()))
-            is_donated = number < len(block.args) and not inner
-            names.append(_name(block.args[number]) if is_donated else _leaf_name(value, path))
+    # A sharded module lists its donated parameters, but leaves the pairing to XLA.
+    listed = re.findall(r"\(\s*(\d{1,9})\s*,\s*\{\s*\}", heading_attribute(module, "buffer_donor"))
+    places = ((value, path) for value in returned for path, _ in shape_of(value).indexed_leaves())
+    names = (
+        _name(parameter) if parameter else _leaf_name(*place)
+        for parameter, place in zip(
+            replaced_parameters(module, set(map(int, listed))), places, strict=True
+        )
+    )
     return [f"result {n} ({name})" if name else f"result {n}" for n, name in enumerate(names)]
+
+
+def replaced_parameters(module: ModuleOp, free: Container[int]) -> list[BlockArgument | None]:
+    """For each leaf, the parameter that it aliases; or else the next `free` one of its shape.
+
+    That is how JAX pairs donated arguments with results.
+    """
+    block = entry(module)
+    aliases = declared_aliases(module.attributes.get(f"{MODULE_PREFIX}input_output_alias"))
+    whole = {path: n for path, (n, inner) in aliases.items() if n < len(block.args) and not inner}
+    waiting: defaultdict[Shape, deque[BlockArgument]] = defaultdict(deque)
+    taken = set(whole.values())
+    for parameter in block.args:
+        if parameter.index in free and parameter.index not in taken:
+            waiting[shape_of(parameter)].append(parameter)
+    found: list[BlockArgument | None] = []
+    for value in terminator(block).operands:
+        for path, leaf in shape_of(value).indexed_leaves():
+            if path in whole:
+                found.append(block.args[whole[path]])
+            else:
+                found.append(waiting[leaf].popleft() if waiting[leaf] else None)
+    return found
 
 
 def _leaf_name(value: SSAValue, path: Path) -> str:

@@ -3,52 +3,75 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect.errors import HloError
+from hlo_dialect.interpreters.arguments import describe_value
 from hlo_dialect.interpreters.devices.shards import leading_dimension
-from hlo_dialect.tools.checking.allowed_differences import unexplained_differences
+from hlo_dialect.tools.checking.allowed_differences import TRIALS, unexplained_differences
 from hlo_dialect.tools.checking.comparison import Comparison, Difference, Tolerance, compare
 from hlo_dialect.tools.checking.pass_checking import MOST_STEPS
-from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.checking.result_names import replaced_parameters, result_names
 from hlo_dialect.tools.engines.by_name import loader
 from hlo_dialect.values.literals import Value
 
 ROUNDING_EXPLAINS = "rounding can explain it: noise of a few ulps moves these results as far"
 _RESULTS_SHOWN = 5
+# Their errors are the largest, and would crowd out those that mean something.
+_ROUNDED_SHOWN = 2
 
 
-def compare_results(
-    module: ModuleOp, actual: Value, expected: Value, tolerance: Tolerance
-) -> Comparison:
+class Judgement(NamedTuple):
+    comparison: Comparison
+    # Whether, wherever the sides disagree, each has a result that the module is free to give.
+    is_rounding: bool = False
+
+
+def judge(
+    module: ModuleOp,
+    arguments: Sequence[Any],
+    sides: tuple[Value, Value],
+    tolerance: Tolerance,
+    trials: int = TRIALS,
+) -> Judgement:
+    """`sides` are the actual and the expected result.
+
+    A sum that cancels has no correct digits, as the gradient of an attention's key bias shows.
+    So unless bounds are given, a finite float is excused if rounding can move it as far.
+    """
     by_device = bool(leading_dimension(module))
-    return compare(actual, expected, tolerance, result_names(module), by_device=by_device)
-
-
-def rounding_explains(
-    module: ModuleOp, arguments: Sequence[Any], sides: Sequence[Value], comparison: Comparison
-) -> bool:
-    """Whether, where the two sides disagree, each is a result that the module is free to give."""
-    if comparison.unlike_shapes:
-        return False
+    updated = replaced_parameters(module, range(len(arguments)))
+    earlier = [arguments[each.index] if each else None for each in updated]
+    compared = partial(
+        compare, *sides, tolerance, result_names(module), by_device=by_device, earlier=earlier
+    )
+    comparison = compared()
+    if comparison.agrees or comparison.unlike_shapes:
+        return Judgement(comparison)
     try:
         # Measured from either side, the noise would seem as large as that side's own fault.
         exact = loader("reference", max_steps=MOST_STEPS)(module)(*arguments)
     except HloError:
-        return False
-    among = [each.wrong for each in comparison.results]
-    return not any(
-        compare(side, exact).unlike_shapes
-        or any(
-            wrong.any()
-            for wrong in unexplained_differences(
-                module, arguments, exact, side, max_steps=MOST_STEPS, is_ordinary=True, among=among
-            )
-        )
-        for side in sides
+        return Judgement(comparison)
+    if describe_value(exact) != describe_value(sides[0]):
+        return Judgement(comparison)
+    unexplained = unexplained_differences(
+        module,
+        arguments,
+        exact,
+        *sides,
+        max_steps=MOST_STEPS,
+        is_ordinary=trials == TRIALS,
+        among=[each.wrong for each in comparison.results],
+        trials=trials,
+        overflows=False,
     )
+    if not tolerance.is_given:
+        comparison = compared(excused=[~mask for mask in unexplained])
+    return Judgement(comparison, not any(mask.any() for mask in unexplained))
 
 
 def verdict_lines(comparison: Comparison, sides: str) -> Iterator[str]:
@@ -62,7 +85,8 @@ def verdict_lines(comparison: Comparison, sides: str) -> Iterator[str]:
         return
     inexact = [each for each in results if each.error or not each.agrees]
     if comparison.agrees:
-        verdict = f"agree on {_some(len(results), results)}"
+        but = ", but for rounding" * any(each.excused for each in results)
+        verdict = f"agree on {_some(len(results), results)}{but}"
     else:
         verdict = f"disagree on {_some(sum(not each.agrees for each in results), results)}"
     where = f", in {results[0].name}" * (len(results) > 1 and bool(inexact))
@@ -70,8 +94,9 @@ def verdict_lines(comparison: Comparison, sides: str) -> Iterator[str]:
     yield from _doubts(results)
     if inexact:
         yield f"{'error':>9}  the worst element"
-    for each in inexact[:_RESULTS_SHOWN]:
-        share = "" if each.agrees else f"; {each.share}"
+    unshown = [each.name for each in inexact if each.agrees and each.excused][_ROUNDED_SHOWN:]
+    for each in [x for x in inexact if x.name not in unshown][:_RESULTS_SHOWN]:
+        share = " (rounding)" * bool(each.excused) if each.agrees else f"; {each.share}"
         yield f"{each.error:9.2g}  {each.place}: {each.actual} against {each.expected}{share}"
 
 
@@ -89,8 +114,14 @@ def _largest(worst: Difference) -> str:
 
 def _doubts(results: Sequence[Difference]) -> Iterator[str]:
     """Where agreement proves little."""
+    size = sum(each.wrong.size for each in results)
+    if noisy := [each for each in results if each.excused]:
+        yield (
+            f"{sum(each.excused for each in noisy):,} of {size:,} elements, in "
+            f"{_some(len(noisy), results)}, are beyond the bounds, but rounding moves them as far"
+        )
     if with_nans := [each for each in results if each.nans]:
-        nans, size = sum(each.nans for each in with_nans), sum(x.wrong.size for x in results)
+        nans = sum(each.nans for each in with_nans)
         yield (
             f"{nans:,} of {size:,} elements are NaN on both sides, in "
             f"{_some(len(with_nans), results)}, and prove nothing; --trace-nan finds their source"

@@ -18,7 +18,7 @@ from hlo_dialect.interpreters.devices.running import pinned, result_shape, sprea
 from hlo_dialect.interpreters.devices.shards import leading_dimension
 from hlo_dialect.ops.checks import describe
 from hlo_dialect.tools.checking.activity import activity, now_doing
-from hlo_dialect.tools.checking.comparison import Tolerance, compare
+from hlo_dialect.tools.checking.comparison import Tolerance
 from hlo_dialect.tools.checking.divergence import Divergence, first_divergence
 from hlo_dialect.tools.checking.nan_report import nan_report
 from hlo_dialect.tools.checking.nan_trace import Bad
@@ -26,8 +26,7 @@ from hlo_dialect.tools.checking.partitions import Partition, whole_results
 from hlo_dialect.tools.checking.result_names import result_names
 from hlo_dialect.tools.checking.verdicts import (
     ROUNDING_EXPLAINS,
-    compare_results,
-    rounding_explains,
+    judge,
     verdict_lines,
 )
 from hlo_dialect.tools.commands import cli
@@ -183,7 +182,8 @@ def _compare(module: ModuleOp, arguments: Sequence[Any], result: Any, options: N
     sides = f"{options.engine} and {options.compare_with}"
     with showing_progress(_status), now_doing(f"running on the {options.compare_with} engine"):
         expected = loaders[1](module)(*arguments)
-    comparison = compare_results(module, result, expected, tolerance)
+    with showing_progress():
+        comparison, is_rounding = judge(module, arguments, (result, expected), tolerance)
     _say(verdict_lines(comparison, sides), options)
     if comparison.agrees:
         return
@@ -195,8 +195,7 @@ def _compare(module: ModuleOp, arguments: Sequence[Any], result: Any, options: N
             lines.append(f"the first instruction to differ cannot be found: {error.message}")
         else:
             lines.append(_divergence_line(found))
-        if rounding_explains(module, arguments, (result, expected), comparison):
-            lines.append(ROUNDING_EXPLAINS)
+    lines += [ROUNDING_EXPLAINS] * is_rounding
     raise HloError("\n".join(lines), op=found.op if found else None)
 
 
@@ -221,16 +220,13 @@ def _check_partition(module: ModuleOp, options: Namespace) -> Any:
         pieces = load(partition.on_all_devices(module))(*partition.cut(arguments))
     joined = partition.join(pieces, expected)
     tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
-    comparison = joined.with_devices(
-        compare(joined.value, expected, tolerance, result_names(whole))
-    )
+    with showing_progress():
+        comparison, is_rounding = judge(whole, arguments, (joined.value, expected), tolerance)
+    comparison = joined.with_devices(comparison)
     sides = "the partitioned module and the whole one"
     _say([*verdict_lines(comparison, sides), *partition.remarks()], options)
     if not comparison.agrees:
-        lines = [f"{sides} disagree: {comparison.problem}"]
-        with showing_progress():
-            if rounding_explains(whole, arguments, (joined.value, expected), comparison):
-                lines.append(ROUNDING_EXPLAINS)
+        lines = [f"{sides} disagree: {comparison.problem}", *[ROUNDING_EXPLAINS] * is_rounding]
         raise HloError("\n".join(lines))
     return joined.value
 

@@ -23,7 +23,7 @@ from hlo_dialect.errors import HloError
 from hlo_dialect.text import parse
 from hlo_dialect.tools.checking.comparison import Tolerance
 from hlo_dialect.tools.checking.pass_checking import check_passes
-from hlo_dialect.tools.checking.verdicts import compare_results, rounding_explains
+from hlo_dialect.tools.checking.verdicts import judge
 from hlo_dialect.tools.commands import cli
 from hlo_dialect.tools.commands.inputs import drawn_arguments
 from hlo_dialect.tools.engines import by_name as engines
@@ -162,12 +162,11 @@ def _compare(module: ModuleOp, options: Namespace) -> Outcome:
         for engine in (options.engine, options.compare_with)
     )
     tolerance = Tolerance(options.abs_error_bound, options.rel_error_bound)
-    comparison = compare_results(module, actual, expected, tolerance)
+    comparison, is_rounding = judge(module, arguments, (actual, expected), tolerance)
     if comparison.agrees:
         return Outcome(Verdict.PASSES)
     # Random values in the place of what was cut can make a sum cancel. A search that began with
     # a fault must not leave it for that, so the two are told apart.
-    is_rounding = rounding_explains(module, arguments, (actual, expected), comparison)
     return Outcome(Verdict.ROUNDS if is_rounding else Verdict.FAILS, comparison.problem or "")
 
 
