@@ -73,7 +73,7 @@ class Partition:
 
     def __init__(self, whole: ModuleOp, partitioned: ModuleOp) -> None:
         self.spread = Spread(running_spread(whole).replicas, spread_of(partitioned).partitions)
-        require(self.spread.partitions > 1, "the module is not partitioned: it is for one device")
+        require(is_partition(partitioned, whole), "the module is not partitioned")
         before, after = entry(whole), entry(partitioned)
         counts = len(after.args), len(before.args)
         require(len(set(counts)) == 1, "it has {} parameters, but the whole module {}", *counts)

@@ -158,7 +158,8 @@ class _ReplayingDevice(Device):
     """Finds each meeting as it was in the end, so it never waits."""
 
     def __init__(self, recorded: _RecordingDevice) -> None:
-        super().__init__(recorded.cluster, recorded.number)
+        # Not the recorded cluster, which stops its devices once its run is over.
+        super().__init__(type(recorded.cluster)(recorded.cluster.spread), recorded.number)
         self.meetings = recorded.attended
         self.awaited: list[Meeting] = []
         self.stand_ins: dict[Meeting, Meeting] = {}

@@ -103,6 +103,8 @@ def verdict_lines(comparison: Comparison, sides: str) -> Iterator[str]:
 def _some(count: int, results: Sequence[Difference]) -> str:
     if len(results) == 1:
         return "the result"
+    if count == len(results) == 2:
+        return "both results"
     return f"{'all' if count == len(results) else f'{count} of'} {len(results)} results"
 
 

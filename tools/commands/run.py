@@ -213,7 +213,11 @@ def _check_partition(module: ModuleOp, options: Namespace) -> Any:
     with showing_progress(_status):
         with working_on(source, options) as whole:
             settle_elided_constants(whole, options)
-            require(spread_of(whole).partitioner, "it has no shardings, or is partitioned already")
+            require(
+                spread_of(whole).partitioner,
+                "{} is not a whole module with shardings",
+                options.partition_of,
+            )
             partition = Partition(whole, module)
             arguments = arguments_for(whole, options)
             expected = load(whole)(*arguments)

@@ -13,7 +13,7 @@ from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import blame
 from hlo_dialect.tools.checking.comparison import Tolerance
 from hlo_dialect.tools.checking.partitions import Partition, is_partition
-from hlo_dialect.tools.checking.verdicts import rounding_explains
+from hlo_dialect.tools.checking.verdicts import judge
 from hlo_dialect.tools.diffing.matching import Matching
 from hlo_dialect.tools.diffing.values import Errors, converted_arguments, errors_of
 from hlo_dialect.tools.engines.by_name import Runner
@@ -53,7 +53,11 @@ class Trial:
         return self._load(variant or other)(*arguments)
 
     def is_rounding(self, errors: Errors) -> bool:
-        return rounding_explains(self.module, self._arguments, [errors.result], errors.comparison)
+        sides = errors.result, self._expected
+        return (
+            not errors.comparison.unlike_shapes
+            and judge(self.module, self._arguments, sides, self.tolerance).is_rounding
+        )
 
 
 def carry_constants(new: ModuleOp, matching: Matching) -> None:

@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 from planted_rules import Planted
 from support import entry_module, reducer
+from xdsl.passes import ModulePass
 
 import hlo_dialect as hlo
 from hlo_dialect import matchers as m
 from hlo_dialect import ops
+from hlo_dialect.computations import entry, root, set_root, terminator
 from hlo_dialect.passes import registry
 from hlo_dialect.tools.checking.pass_checking import check_passes
-from hlo_dialect.tools.commands import opt, run
+from hlo_dialect.tools.commands import opt, pipeline, run
 
 x, y = m.variables("x y")
 ADD = reducer("add")
@@ -243,3 +245,26 @@ def test_given_arguments_come_first():
     assert "the given inputs" in str(
         check_passes(module, [Planted()], arguments=[np.float32(-0.0)])
     )
+
+
+@dataclass(frozen=True)
+class OnePercentMore(ModulePass):
+    name = "one-percent-more"
+
+    def apply(self, context, module):
+        b = hlo.Builder.before(terminator(entry(module)))
+        result = root(entry(module))
+        set_root(entry(module), b.multiply(result, b.full(hlo.shape_of(result), 1.01)))
+
+
+def test_given_bounds_allow_a_lossy_pass_just_that_much(tmp_path, monkeypatch, capsys):
+    module, lossy = entry_module("x = f32[50] parameter(0) r = tanh(x)"), [OnePercentMore()]
+    assert check_passes(module, lossy) is not None
+    assert check_passes(module, lossy, rel_error_bound=0.02) is None
+    assert "changes result" in check_passes(module, lossy, rel_error_bound=0.005).problem
+    monkeypatch.setattr(pipeline, "parse_passes", lambda _: [*lossy, *registry.parse_passes("cse")])
+    (path := tmp_path / "m.hlo").write_text(hlo.to_hlo_text(module))
+    assert opt.main([str(path), "--passes=both", "--check-passes", "--abs_error_bound=0.02"]) == 0
+    said = capsys.readouterr().err
+    assert "no pass changes a result beyond the given bounds" in said
+    assert said.endswith("for changing nothing in this module: cse\n")

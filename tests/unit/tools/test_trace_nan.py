@@ -151,3 +151,47 @@ def test_text_from_the_module_cannot_steer_the_terminal():
     module = entry_module(r"""x = f32[] parameter(0)
         ROOT l = f32[] log(x), metadata={source_file="a\033[2J.py" source_line=3}""")
     assert r"source: a\x1b[2J.py:3" in report(module, -1)
+
+
+@pytest.mark.parametrize("name", sorted(ROUTES.keys() - {"fft"}))
+def test_the_walk_follows_an_infinity_too(name):
+    def function(x):
+        return ROUTES[name](jnp.exp(-20 * x) + 1)
+
+    assert origin_of(function, X, bad=Bad.INFINITY) == ("exponential", (1, 2))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [jax.nn.softmax, jnp.var, lambda a: a @ jnp.zeros(3), lambda a: jnp.float32(-np.inf) + a],
+    ids=["softmax", "variance", "times zero", "mask"],
+)
+def test_a_nan_leads_on_to_the_overflow(use):
+    assert origin_of(lambda x: use(jnp.exp(-20 * x)), X) == ("exponential", (1, 2))
+
+
+def test_a_maximum_of_infinities_is_not_blamed_on_its_initial_value():
+    assert origin_of(lambda x: jnp.log(0 * x).max(), X, bad=Bad.INFINITY)[0] == "log"
+
+
+def test_a_guard_tells_the_harmful_nan_from_a_harmless_one():
+    def guarded(x):
+        jax.debug.print("{}", x)
+        harmless = jnp.where(x > 0, jnp.log(x), 0)
+        grown = lax.fori_loop(0, 9, lambda _, y: y * y, x + harmless)  # It overflows.
+        return lax.cond(jnp.isfinite(grown - grown.mean()).all(), lambda: grown, lambda: x)
+
+    with pytest.warns(hlo.HloWarning, match="skipping .* a host callback that returns nothing"):
+        printed = report(from_jax(guarded, X), X)
+    line = Path(__file__).read_text().partition("# It overflows.")[0].count("\n") + 1
+    cause = printed.partition("it comes from an infinity")[2]
+    assert "(is-finite) saw" in printed and "(log)" not in printed
+    assert "(multiply)" in cause and "in trip " in cause and f"source: {__file__}:{line}" in cause
+
+
+def test_what_is_offered_when_no_result_is_bad():
+    clipped = from_jax(lambda x: jnp.minimum(jnp.exp(-20 * x), 5), X)
+    for bad in Bad:
+        assert "the first infinity to arise inside" in report(clipped, X, bad=bad)
+    masked = from_jax(lambda x: jax.nn.softmax(jnp.where(x > 0, x, -jnp.inf)), X)
+    assert report(masked, X).endswith("no instruction made a NaN or an infinity")
