@@ -20,8 +20,10 @@ from hlo_dialect.ops.base import blame, instructions
 from hlo_dialect.passes.analysis.induction import trip_count
 from hlo_dialect.passes.analysis.op_costs import applications, bytes_moved, bytes_sent, own_flops
 from hlo_dialect.passes.analysis.tracing import Callers
+from hlo_dialect.xdsl_private import operands_of
 
 _ENTERING = (ops.LoopOp, ops.ConditionalOp, ops.CallOp, ops.AsyncStartOp)
+_COUNTED_SINGLY = (ops.CustomCallOp, ops.UnknownOp, ops.TupleOp)
 # Calls may multiply as they nest. A function's further callers are not told apart.
 _MOST_CONTEXTS = 1000
 
@@ -148,11 +150,15 @@ class ModuleCost:
 
     def _total(self, block: Block) -> Cost:
         if block not in self._totals:
-            total = FREE
+            costs = []
             for op in instructions(block):
-                self._own[op] = self._cost_of(op)
-                total += self._with_entered(op)
-            self._totals[block] = total
+                self._own[op] = cost = self._cost_of(op)
+                costs.append(self._with_entered(op) if isinstance(op, _ENTERING) else cost)
+            self._totals[block] = Cost(
+                sum([each.flops for each in costs]),
+                sum([each.bytes_moved for each in costs]),
+                sum([each.collective_bytes for each in costs]),
+            )
         return self._totals[block]
 
     def _with_entered(self, op: ops.HloOp) -> Cost:
@@ -163,10 +169,10 @@ class ModuleCost:
 
     def _cost_of(self, op: ops.HloOp) -> Cost:
         """The layers of a model repeat a few ops many times, and the reader interns attributes."""
-        if op.regions or isinstance(op, ops.CustomCallOp | ops.UnknownOp | ops.TupleOp):
+        if op.regions or isinstance(op, _COUNTED_SINGLY):
             return self._counted(op)
-        key = (type(op), op.shape, *op.operand_shapes, *op.properties)
-        key += tuple(map(id, op.properties.values()))
+        parts = [value.type for value in (op.result, *operands_of(op))]
+        key = (type(op), *op.properties, *map(id, parts), *map(id, op.properties.values()))
         if (cost := self._of_alike.get(key)) is None:
             cost = self._of_alike[key] = self._counted(op)
         return cost

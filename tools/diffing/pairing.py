@@ -10,10 +10,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import TypeAlias
 
+from hlo_dialect.attributes import HloAttr
 from hlo_dialect.computations import attributes_of, name_of
 from hlo_dialect.tools.diffing.structure import PARAMETER, Graph, Label
 
 UNPAIRED = -1
+# Each operand of a wide tuple proposes it, and to consult all each time would take quadratic time.
+_MOST_CONSULTED = 8
 # What tells a node from the others of its graph, or "" if it is not to be paired that way.
 _Key: TypeAlias = Callable[[Graph, int], Hashable]
 # How alike two labels are, and then how well the operands of two nodes agree. Less is surer.
@@ -57,6 +60,17 @@ class Pairing:
             self.to_new[a], self.to_old[b] = b, a
             self._fresh.append((a, b))
 
+    def _pair_onwards(self, a: int, b: int) -> None:
+        """Where nothing changed, the nodes of both graphs follow each other in the same order."""
+        old, new, to_new, to_old = self.old, self.new, self.to_new, self.to_old
+        self._pair(a, b)
+        partner_of = to_new.__getitem__
+        for x, y in zip(range(a + 1, len(to_new)), range(b + 1, len(to_old)), strict=False):
+            is_free = to_new[x] == to_old[y] == UNPAIRED and old.labels[x] == new.labels[y]
+            if not (is_free and tuple(map(partner_of, old.operands[x])) == new.operands[y] != ()):
+                return
+            self._pair(x, y)
+
     def _pair_by(self, key: _Key) -> None:
         old = [(key(self.old, node), node) for node in unpaired(self.to_new)]
         new = [(key(self.new, node), node) for node in unpaired(self.to_old)]
@@ -72,8 +86,10 @@ class Pairing:
 
     def _op_name(self, graph: Graph, node: int) -> str:
         metadata = attributes_of(graph.values[node]).get("metadata")
+        if not isinstance(metadata, HloAttr):
+            return ""
         if (name := self._op_names.get(id(metadata))) is None:
-            name = self._op_names[id(metadata)] = getattr(metadata, "data", {}).get("op_name", "")
+            name = self._op_names[id(metadata)] = metadata.data.get("op_name", "")
         return name
 
     def _pair_equal_values(self, *, in_order: bool = False) -> None:
@@ -110,7 +126,10 @@ class Pairing:
                     self._propose(x, y)
         if old.labels[a] != new.labels[b]:
             self._propose_among(before, after)
-        if users := [x for x in old.users[a] if to_new[x] == UNPAIRED]:
+        users = old.users[a]
+        if len(users) == 1 and to_new[users[0]] != UNPAIRED:
+            return
+        if users := [x for x in users if to_new[x] == UNPAIRED]:
             others = [y for y in new.users[b] if to_old[y] == UNPAIRED]
             if len(users) == len(others) == 1:
                 self._propose(users[0], others[0])
@@ -135,14 +154,14 @@ class Pairing:
         agreement = self._agreement(a, b)
         likeness = self._likeness(self.old.labels[a], self.new.labels[b], agreement)
         if (likeness, agreement) == (_SAME_LABEL, _ALL_AGREE):
-            self._pair(a, b)
+            self._pair_onwards(a, b)
         elif likeness is not None:
             heappush(self._candidates, (likeness, agreement, a, b))
 
     def _agreement(self, a: int, b: int) -> int:
         before, after = self.old.operands[a], self.new.operands[b]
         agreeing, disagrees = [], False
-        for x, y in zip(before, after, strict=False):
+        for x, y in zip(before[:_MOST_CONSULTED], after, strict=False):
             if self.to_new[x] == y:
                 agreeing.append(x)
             elif self.to_new[x] != UNPAIRED or self.to_old[y] != UNPAIRED:

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
@@ -77,6 +77,10 @@ class Graph:
         return users
 
     @property
+    def parameter_numbers(self) -> list[int]:
+        return [cast(BlockArgument, self.values[node]).index for node in self.parameters]
+
+    @property
     def is_region(self) -> bool:
         return isinstance(self.block.parent_op(), ops.HloOp)
 
@@ -121,44 +125,48 @@ class Structure:
 
         That is for fusions, whose operands XLA lists in whatever order it fused them.
         """
-        labels: dict[SSAValue, int] = {}
-        inputs: dict[SSAValue, Sequence[SSAValue]] = dict.fromkeys(block.args, ())
-        called: dict[SSAValue, Sequence[Graph]] = {}
-        for parameter in block.args:
-            labels[parameter] = self._label(PARAMETER, parameter, attributes_of(parameter), ())
-        awaited: defaultdict[int, list[SSAValue]] = defaultdict(list)
-        for op in ops_in(block)[:-1]:
+        # Until they are put in order, nodes go by their places in the text.
+        values: list[SSAValue] = list(block.args)
+        places = {id(value): place for place, value in enumerate(values)}
+        labels = [self._label(PARAMETER, each, attributes_of(each), ()) for each in values]
+        inputs: list[Sequence[int]] = [()] * len(values)
+        called: dict[int, Sequence[Graph]] = {}
+        awaited: defaultdict[int, list[int]] = defaultdict(list)
+        for place, op in enumerate(ops_in(block)[:-1], len(values)):
             if not isinstance(op, ops.HloOp):
                 raise HloError(f"{op.name} is not HLO, so it cannot be compared", op=op)
-            value, operands, attributes = op.result, operands_of(op), op.attributes
+            value, attributes = op.result, op.attributes
+            operands = [places[id(each)] for each in operands_of(op)]
             fingerprints: tuple[int, ...] = ()
             if op.regions or op.callees():
-                called[value] = graphs = self._called_by(op)
+                called[place] = graphs = self._called_by(op)
                 fingerprints = tuple([each.fingerprint for each in graphs])
                 if isinstance(op, ops.FusionOp):
-                    operands = _in_order_of(graphs[0], operands)
+                    operands = [operands[number] for number in graphs[0].parameter_numbers]
             if "control_predecessors" in attributes:
                 waits = get_attribute(value, "control_predecessors")
-                earlier = (each for number in waits for each in awaited[number])
-                operands = [*operands, *sorted(earlier, key=labels.__getitem__)]
+                operands += sorted((x for n in waits for x in awaited[n]), key=labels.__getitem__)
             if "control_id" in attributes:
-                awaited[get_attribute(value, "control_id")].append(value)
+                awaited[get_attribute(value, "control_id")].append(place)
             named = {**op.properties, **attributes} if op.properties else attributes
-            labels[value] = self._label(op.opcode, value, named, fingerprints)
-            inputs[value] = operands
+            places[id(value)] = place
+            values.append(value)
+            labels.append(self._label(op.opcode, value, named, fingerprints))
+            inputs.append(operands)
 
-        returned = operands_of(terminator(block))
+        returned = [places[id(each)] for each in operands_of(terminator(block))]
         nodes = _canonical_order(returned, inputs, labels)
         node_of = nodes.__getitem__
-        parameters = tuple(map(node_of, block.args))
+        parameters = tuple(map(node_of, range(len(block.args))))
         content = (
             tuple(map(labels.__getitem__, nodes)),
-            tuple([tuple(map(node_of, inputs[value])) for value in nodes]),
+            tuple([tuple(map(node_of, inputs[place])) for place in nodes]),
             tuple(map(node_of, returned)),
             tuple(sorted(parameters)) if reorders else parameters,
         )
-        callees = {nodes[value]: graphs for value, graphs in called.items()}
-        return Graph(block, [*nodes], *content, self.numbering.of_computation(content), callees)
+        fingerprint = self.numbering.of_computation(content)
+        callees = {nodes[place]: graphs for place, graphs in called.items()}
+        return Graph(block, [values[place] for place in nodes], *content, fingerprint, callees)
 
     def _called_by(self, op: ops.HloOp) -> list[Graph]:
         """Without any that the text left out."""
@@ -170,39 +178,35 @@ class Structure:
         self, opcode: str, value: SSAValue, named: Mapping[str, Attribute], callees: tuple[int, ...]
     ) -> int:
         """The reader interns types and attributes, which saves hashing most of them."""
-        kept = [(name, id(each)) for name, each in named.items() if name not in IGNORED_ATTRIBUTES]
-        key = (opcode, id(value.type), callees, *kept)
-        if (number := self._by_identity.get(key)) is None:
+        key: list[Hashable] = [opcode, id(value.type), callees]
+        for name in named:
+            if name not in IGNORED_ATTRIBUTES:
+                key += name, id(named[name])
+        if (number := self._by_identity.get(identity := tuple(key))) is None:
             attributes = frozenset(
-                (name, named[name])
-                for name, _ in kept
-                if not (callees and isinstance(named[name], CalleeAttr | CalleesAttr))
+                (name, attribute)
+                for name, attribute in named.items()
+                if name not in IGNORED_ATTRIBUTES
+                and not (callees and isinstance(attribute, CalleeAttr | CalleesAttr))
             )
             label = Label(opcode, shape_of(value), attributes, callees)
-            number = self._by_identity[key] = self.numbering.of_label(label)
+            number = self._by_identity[identity] = self.numbering.of_label(label)
         return number
 
 
-def _in_order_of(callee: Graph, operands: Sequence[SSAValue]) -> Sequence[SSAValue]:
-    given: dict[SSAValue, SSAValue] = dict(zip(callee.block.args, operands, strict=True))
-    return [given[callee.values[node]] for node in callee.parameters]
-
-
 def _canonical_order(
-    roots: Sequence[SSAValue],
-    inputs: Mapping[SSAValue, Sequence[SSAValue]],
-    labels: Mapping[SSAValue, int],
-) -> dict[SSAValue, int]:
-    """Depth first from the roots, then from whatever they do not need."""
-    nodes: dict[SSAValue, int] = {}
+    roots: Sequence[int], inputs: Sequence[Sequence[int]], labels: Sequence[int]
+) -> dict[int, int]:
+    """The node for each place: depth first from the roots, then from whatever they do not need."""
+    nodes: dict[int, int] = {}
 
-    def visit(starts: Sequence[SSAValue]) -> None:
+    def visit(starts: Sequence[int]) -> None:
         path, pending = [], [iter(starts)]
         while pending:
-            for value in pending[-1]:
-                if value not in nodes:
-                    path.append(value)
-                    pending.append(iter(inputs[value]))
+            for place in pending[-1]:
+                if place not in nodes:
+                    path.append(place)
+                    pending.append(iter(inputs[place]))
                     break
             else:
                 pending.pop()
@@ -213,8 +217,8 @@ def _canonical_order(
     if len(nodes) < len(inputs):
         # Hashes of integers are the same in every process.
         hashes = dict(nodes)
-        unneeded = [value for value in inputs if value not in nodes]
-        for value in unneeded:
-            hashes[value] = hash((labels[value], *map(hashes.__getitem__, inputs[value])))
+        unneeded = [place for place in range(len(inputs)) if place not in nodes]
+        for place in unneeded:
+            hashes[place] = hash((labels[place], *map(hashes.__getitem__, inputs[place])))
         visit(sorted(unneeded, key=hashes.__getitem__))
     return nodes

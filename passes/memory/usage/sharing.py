@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from hlo_dialect import ops
 from hlo_dialect.passes.memory.aliasing import can_reuse
 from hlo_dialect.passes.memory.usage.timeline import Array, Step, Timeline, Wish
+from hlo_dialect.xdsl_private import operands_of
+
+_OVERWRITING = (ops.ElementwiseOp, ops.FusionOp, ops.SortOp)
 
 
 @dataclass(eq=False, slots=True)
@@ -14,20 +17,22 @@ class Buffer:
     arrays: list[Array]
     first: int
     last: int
+    nbytes: int
+    memory_space: int
     is_writable: bool = True
     is_argument: bool = False
     is_result: bool = False
     # The steps during which it holds something, as ranges that are apart and in order.
     spans: list[tuple[int, int]] = field(default_factory=list)
 
-    @property
-    def nbytes(self) -> int:
-        return self.arrays[0].nbytes
+    @staticmethod
+    def of(array: Array) -> Buffer:
+        space = array.layout.memory_space if array.layout else 0
+        return Buffer([array], array.first, array.last, array.nbytes, space)
 
     @property
-    def memory_space(self) -> int:
-        layout = self.arrays[0].layout
-        return layout.memory_space if layout else 0
+    def kind(self) -> tuple[int, int]:
+        return self.nbytes, self.memory_space
 
 
 class Sharing:
@@ -38,7 +43,7 @@ class Sharing:
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline, self._steps = timeline, timeline.steps
-        self.buffer_of = {each: Buffer([each], each.first, each.last) for each in timeline.arrays}
+        self.buffer_of = {each: Buffer.of(each) for each in timeline.arrays}
         self._origins: dict[Array, Array] = {}
         constants = [each for arrays in timeline.constants.values() for each in arrays.values()]
         for array in (*constants, *timeline.arguments.values()):
@@ -54,7 +59,8 @@ class Sharing:
         self.buffers = [x for x in dict.fromkeys(self.buffer_of.values()) if x not in left_out]
         self._overwritten = self._overwritten_by_last_readers()
         for buffer in self.buffers:
-            buffer.spans = _merged(sorted((x.first, self.end_of(x)) for x in buffer.arrays))
+            spans = [(each.first, self.end_of(each)) for each in buffer.arrays]
+            buffer.spans = _merged(sorted(spans)) if len(spans) > 1 else spans
 
     def origin_of(self, array: Array) -> Array:
         """Where its data was written, if it only goes on holding that of another."""
@@ -70,7 +76,7 @@ class Sharing:
         one, other = self.buffer_of[wish.earlier], self.buffer_of[wish.later]
         if one is other:
             return True
-        if not (one.is_writable and other.is_writable) or _kind(one) != _kind(other):
+        if not (one.is_writable and other.is_writable) or one.kind != other.kind:
             return False
         if (one.is_result and other.is_result) or (one.is_argument and other.is_argument):
             return False
@@ -106,45 +112,39 @@ class Sharing:
         step = self._steps[written.first]
         if step.op is None or written.value is not step.op.result:
             return False
-        return all(
-            can_reuse(step.op, (position, path), written.path)
-            for position, operand in enumerate(step.operands[: len(step.op.args)])
-            for path, array in operand.items()
-            if self.buffer_of[array] is buffer
-        )
+        operands = zip(operands_of(step.op), step.operands, strict=False)
+        is_elementwise = isinstance(step.op, ops.ElementwiseOp)
+        for position, (value, arrays) in enumerate(operands):
+            for path, array in arrays.items():
+                if self.buffer_of[array] is not buffer:
+                    continue
+                # The usual case, which is quick to tell.
+                is_alike = array.shape is written.shape and array.layout == written.layout
+                is_plain = is_elementwise and is_alike and array.value is value
+                if not (is_plain or can_reuse(step.op, (position, path), written.path)):
+                    return False
+        return True
 
     def _overwritten_by_last_readers(self) -> set[Array]:
         """An element-wise op may write over an operand that nothing else needs."""
         overwritten: set[Array] = set()
         for written in self._timeline.arrays:
-            step, home = self._steps[written.first], self.buffer_of[written]
-            if (
-                not isinstance(step.op, ops.ElementwiseOp | ops.FusionOp | ops.SortOp)
-                or not home.is_writable
-            ):
+            now, home = written.first, self.buffer_of[written]
+            step = self._steps[now]
+            if not (isinstance(step.op, _OVERWRITING) and home.is_writable):
                 continue
-            dying = [
-                (array, self.buffer_of[array])
-                for operand in step.operands
-                for array in operand.values()
-                if array.last == written.first and array.nbytes == written.nbytes
-            ]
-            if any(buffer is home for _, buffer in dying):
-                continue
-            for array, buffer in dying:
-                is_free = buffer.is_writable and array not in overwritten
+            dying = [x for operand in step.operands for x in operand.values() if x.last == now]
+            buffers = list(map(self.buffer_of.__getitem__, dying))
+            for array, buffer in zip(dying, buffers, strict=True) if home not in buffers else ():
                 if (
-                    is_free
-                    and _kind(buffer) == _kind(home)
+                    buffer.is_writable
+                    and buffer.kind == home.kind
+                    and array not in overwritten
                     and self._can_overwrite(buffer, written)
                 ):
                     overwritten.add(array)
                     break
         return overwritten
-
-
-def _kind(buffer: Buffer) -> tuple[int, int]:
-    return buffer.nbytes, buffer.memory_space
 
 
 def _exclude_each_other(one: Step, other: Step) -> bool:

@@ -16,7 +16,7 @@ from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
-from hlo_dialect.computations import entry, layouts_of, terminator
+from hlo_dialect.computations import attributes_of, entry, layouts_of, terminator
 from hlo_dialect.errors import HloError
 from hlo_dialect.limits import MAX_NESTING
 from hlo_dialect.ops.base import blame
@@ -139,10 +139,10 @@ class Timeline:
 
     def _written(self, value: SSAValue, but: Arrays | None = None) -> Arrays:
         """New arrays for a value, written at the latest step, but for those that it has already."""
-        arrays, now = dict(but or ()), len(self.steps) - 1
+        arrays, now = dict(but) if but else {}, len(self.steps) - 1
         for path, shape, layout in _leaves(value):
             if path not in arrays:
-                nbytes = stored_bytes(shape, layout)
+                nbytes = stored_bytes(shape, layout) if layout else shape.nbytes
                 arrays[path] = array = Array(value, path, shape, layout, nbytes, now, now)
                 self.arrays.append(array)
         return arrays
@@ -151,17 +151,21 @@ class Timeline:
         self, block: Block, given: Sequence[Arrays], caller: Step | None, branch: int, depth: int
     ) -> list[Arrays]:
         """Adds the steps of a computation, and gives the arrays that it returns."""
-        known: dict[SSAValue, Arrays] = dict(zip(block.args, given, strict=False))
+        # By identity, as xDSL hashes a value in Python.
+        known = dict(zip(map(id, block.args), given, strict=False))
         operands: list[Arrays] = []
         for op in ops_in(block):
-            operands = [known.get(operand, {}) for operand in operands_of(op)]
+            operands = [known.get(id(operand), {}) for operand in operands_of(op)]
             if isinstance(op, ops.HloOp):
-                known[op.result] = self._run(op, Step(op, caller, branch, operands), depth)
+                known[id(op.result)] = self._run(op, Step(op, caller, branch, operands), depth)
             elif op is not block.last_op:
                 self._step(Step(None, caller, branch, operands))
         return operands
 
     def _run(self, op: ops.HloOp, step: Step, depth: int) -> Arrays:
+        if isinstance(op, ops.ElementwiseOp):  # Most are, and need none of the checks below.
+            self._step(step)
+            return self._written(op.result)
         if (renamed := self._renamed(op, step.operands)) is not None:
             return renamed
         if isinstance(op, ops.LoopOp):
@@ -243,7 +247,8 @@ class Timeline:
 
 
 def _leaves(value: SSAValue) -> list[tuple[Path, Shape, Layout | None]]:
-    shape, layouts = shape_of(value), layouts_of(value)
+    shape = shape_of(value)
+    layouts = layouts_of(value) if "layout" in attributes_of(value) else ()
     if shape.is_unbounded:
         error = HloError("a dimension without a bound takes memory that cannot be told")
         raise blame(value.owner, error) if isinstance(value.owner, ops.HloOp) else error
