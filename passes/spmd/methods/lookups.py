@@ -153,10 +153,14 @@ class Table(Method):
         self.window = [1] * len(self.table)
         for dim, in_slices in kept:
             self.window[dim] = slices[in_slices]
+            # A window of the full size fits at index 0 alone, in a tile as in the whole.
+            if dim in space.index_map and slices[in_slices] == self.table[dim]:
+                self.identify({self.arrays[ports[1]][in_slices][0]: self.arrays[0][dim][0]})
         pairs = {
             self.arrays[ports[0]][along][0]: self.arrays[0][dim][0]
             for dim, along in counted
-            if self.window[dim] == 1 and self.arrays[ports[0]][along][0].role is not Role.OPAQUE
+            if self.window[dim] == 1 < self.table[dim]
+            and self.arrays[ports[0]][along][0].role is not Role.OPAQUE
         }
         self.identify(pairs)
         self.even |= set(pairs.values())

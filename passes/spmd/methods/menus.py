@@ -79,6 +79,14 @@ class Menu:
                     tiling = tilings.recut(tiling, {dim: longer})
         return tiling
 
+    def natural(self, hints: tuple[Tiling, ...]) -> Choice:
+        """What the tilings imply. An axis that cuts what the op needs whole moves, if it can."""
+        first, *others = self.choices(hints)
+        if any(self.site.rule.has_opaque_factors and x.axes for x in hints[: len(first.needs)]):
+            plain = (x for x in others if x.method is first.method and not x.traffic)
+            return min([first, *plain], key=lambda each: each.work)
+        return first
+
     def _choices(self, known: tuple[Tiling | None, ...]) -> list[Choice]:
         """Each array has its way in turn, alone and with what the others add. None is unknown."""
         found: list[Choice | None] = []

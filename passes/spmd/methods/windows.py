@@ -132,7 +132,10 @@ class Pad(Sliding):
     ) -> SSAValue:
         windows = self.windows(views)
         shape = op.shape.with_dims(positions_of(windows, operands[0]))
-        return p.local(op, operands, shape, padding=[each.padding for each in windows])
+        edges = [each.padding for each in windows]
+        if not isinstance(op, ops.PadOp):  # The slice of a pad.
+            return p.pad(*operands, padding=edges, name=op.instruction_name)
+        return p.local(op, operands, shape, padding=edges)
 
 
 class Slice(Sliding):

@@ -15,9 +15,17 @@ from hlo_dialect.analysis.constants import splat_of
 from hlo_dialect.analysis.reducers import IDEMPOTENT
 from hlo_dialect.builder import build_reducer
 from hlo_dialect.passes.spmd.moves.halos import retiling
-from hlo_dialect.passes.spmd.moves.program import Program
+from hlo_dialect.passes.spmd.moves.program import Program, sum_of
 from hlo_dialect.passes.spmd.moves.routes import Digit, Holders, Move, Route, Step, find_route
-from hlo_dialect.passes.spmd.moves.slicing import only_where, replaced, reshaped, resized, taken_at
+from hlo_dialect.passes.spmd.moves.slicing import (
+    between,
+    only_where,
+    replaced,
+    reshaped,
+    resized,
+    spread,
+    taken_at,
+)
 from hlo_dialect.passes.spmd.tiles.axes import Axes, size_of, without
 from hlo_dialect.passes.spmd.tiles.tilings import SUM, Tiling, Tilings
 from hlo_dialect.rounding import ceil_div, round_up
@@ -83,6 +91,27 @@ class Resharder:
             return self.way(shape, manual, source, before).then(
                 Way(masking, (partial(_on_first_alone, axes=fresh, combiner=target.combiner),))
             )
+        ways = [self._exchanging(shape, manual, source, target)]
+        ways += self._from_few_holders(shape, manual, source, target)
+        return min(ways, key=lambda way: way.cost)
+
+    def _from_few_holders(
+        self, shape: Shape, manual: Axes, source: Tiling, target: Tiling
+    ) -> Iterator[Way]:
+        """If most tiles lie past the end, it is less to add up the others than to gather all."""
+        combiner = sum_of(shape.element)
+        if combiner is None or (source.pending and source.combiner != combiner):
+            return
+        for dim, (size, axes) in enumerate(zip(shape.dims, source.dims, strict=True)):
+            if size < size_of(axes) and axes != target.dims[dim] and not target.pending:
+                dims = [() if d == dim else each for d, each in enumerate(source.dims)]
+                middle = self.tilings.of(dims, source.pending + axes, combiner)
+                placing = partial(_in_place, dim=dim, axes=axes, size=size, combiner=combiner)
+                first = Way(_MASKING_COST * middle.tile(shape).nbytes, (placing,))
+                yield first.then(self.way(shape, manual, middle, target))
+                return
+
+    def _exchanging(self, shape: Shape, manual: Axes, source: Tiling, target: Tiling) -> Way:
         for dim, (old, new) in enumerate(zip(source.counts, target.counts, strict=True)):
             if not self._lines_up(shape.dims[dim], old, new):
                 return min(self._detours(shape, manual, source, target, dim), key=lambda w: w.cost)
@@ -109,9 +138,9 @@ class Resharder:
             and size % (count := source.counts[other] * size_of(moved)) == 0
             and count % target.counts[other] == 0
         ]
-        for between in (self.tilings.recut(source, each) for each in changes):
-            first = self.way(shape, manual, source, between)
-            yield first.then(self.way(shape, manual, between, target))
+        for middle in (self.tilings.recut(source, each) for each in changes):
+            first = self.way(shape, manual, source, middle)
+            yield first.then(self.way(shape, manual, middle, target))
 
     def _with_like_digits(self, source: Tiling, target: Tiling) -> tuple[Tiling, Tiling]:
         """The same two, with six read as the same twos and threes in both."""
@@ -156,6 +185,15 @@ class Resharder:
 def _among(p: Program, x: SSAValue, varying: Axes) -> SSAValue:
     p.varying = varying
     return x
+
+
+def _in_place(p: Program, x: SSAValue, dim: int, axes: Axes, size: int, combiner: str) -> SSAValue:
+    """From a tile of one index to the whole dimension, with the combiner's identity elsewhere."""
+    shape, here = shape_of(x), p.coordinate(axes)
+    dims, others = replaced(shape.dims, dim, size), [d for d in range(shape.rank) if d != dim]
+    repeated = p.broadcast(p.reshape(x, [dims[d] for d in others]), dims, others)
+    is_own = between(p, dims, dim, here, p.add(here, p.number(1)))
+    return p.select(is_own, repeated, spread(p, p.identity(combiner, shape.element), dims))
 
 
 def _on_first_alone(p: Program, x: SSAValue, axes: Axes, combiner: str) -> SSAValue:

@@ -6,7 +6,7 @@ passage through an annotation, a loop, a branch or the border of a manual region
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -128,10 +128,12 @@ class Dataflow:
     roots: list[Node | Enclosure] = field(default_factory=list)
     # The leaves of each instruction and parameter, once for each call of its function.
     leaves: list[tuple[SSAValue, list[Value]]] = field(default_factory=list)
+    # Those that compute nothing that is used, but are there to steer propagation.
+    advisers: list[Node] = field(default_factory=list)
 
-    def drop_dead_nodes(self) -> None:
+    def needed_by(self, steps: Iterable[Node | Enclosure]) -> set[Node | Enclosure]:
         live: set[Node | Enclosure] = set()
-        pending = list(self.roots)
+        pending = list(steps)
         while pending:
             if (step := pending.pop()) in live:
                 continue
@@ -141,6 +143,10 @@ class Dataflow:
             else:
                 pending += [value.producer for value in step.inputs]
                 pending += [step.enclosure] if step.enclosure else []
+        return live
+
+    def drop_dead_nodes(self) -> None:
+        live = self.needed_by(self.roots)
         for value in {value for node in self.nodes if node not in live for value in node.inputs}:
             value.uses = [use for use in value.uses if use.node in live]
         self.nodes = [node for node in self.nodes if node in live]

@@ -64,7 +64,11 @@ def add_parameters(nodes: Nodes, module: ModuleOp) -> list[list[Value]]:
 def add_results(nodes: Nodes, module: ModuleOp, leaves: list[Value]) -> list[Use]:
     source, freedoms, found = root(entry(module)), _freedoms(module, "output"), []
     with blamed_on(source):
-        stated = [] if isinstance(source.owner, ops.OutfeedOp) else _stated(nodes, source)
+        stated = [] if isinstance(op := source.owner, ops.OutfeedOp) else _stated(nodes, source)
+        # StableHLO has no tuple around a single result, so there that one's sharding counts.
+        is_unsaid = all(each is None or each.is_inferred for each in stated)
+        if is_unsaid and isinstance(op, ops.TupleOp) and len(op.args) == 1:
+            stated = _stated(nodes, op.args[0])
         for value, own in zip(leaves, chain(stated, repeat(None)), strict=False):
             is_open = own is None or own.is_inferred
             chosen = value.limit if is_open and _is_result_marker(value.producer.source) else own

@@ -29,12 +29,19 @@ from hlo_dialect.passes.spmd.methods.foreign import (
 )
 from hlo_dialect.passes.spmd.methods.registry import Recipe, recipes_for
 from hlo_dialect.passes.spmd.methods.shifts import Concatenate, Run
+from hlo_dialect.passes.spmd.methods.windows import Pad
 from hlo_dialect.passes.spmd.plan.dataflow import Value
 from hlo_dialect.passes.spmd.plan.nodes import Nodes
 from hlo_dialect.passes.spmd.tiles.annotations import Annotation
 from hlo_dialect.passes.spmd.tiles.axes import Axes
-from hlo_dialect.values.dimension_rules import DimensionRule, Factor, all_opaque, opaque
-from hlo_dialect.values.geometry import SliceDim
+from hlo_dialect.values.dimension_rules import (
+    DimensionRule,
+    Factor,
+    all_opaque,
+    opaque,
+    under_windows,
+)
+from hlo_dialect.values.geometry import SliceDim, WindowDim
 from hlo_dialect.values.shapes import Shape, shape_of
 
 _WHOLE: tuple[Recipe, ...] = ((Method,),)
@@ -75,6 +82,10 @@ def add_instruction(
         operands, runs = _runs_of(op, known)
         shapes, (dim,) = [value.shape for value in operands], op.dimensions
         rule, recipes = _joining_rule(tuple(shapes), op.shape, dim), ((Concatenate, dim, runs),)
+    elif isinstance(op, ops.SliceOp) and (shift := _pad_before(op)):
+        operands = [known[x][0] for x in shift[0].args]
+        shapes = [value.shape for value in operands]
+        rule, recipes = _padding_rule(shapes[0], op.shape, shift[1]), ((Pad,),)
     else:
         rule, recipes = dimension_rule_of(op), recipes_for(op)
     node = nodes.add(op.result, nodes.menu(op, rule, shapes, results, manual, recipes), operands)
@@ -133,6 +144,29 @@ def _joining_rule(operands: tuple[Shape, ...], result: Shape, dim: int) -> Dimen
     return DimensionRule(parts, [whole])
 
 
+@lru_cache(_REMEMBERED_RULES)
+def _padding_rule(operand: Shape, result: Shape, windows: tuple[WindowDim, ...]) -> DimensionRule:
+    array, positions = under_windows(operand.dims, windows, result.dims)
+    return DimensionRule([array, []], [positions])
+
+
+def _pad_before(op: ops.SliceOp) -> tuple[ops.PadOp, tuple[WindowDim, ...]] | None:
+    """A slice of a pad is one pad, which shifts elements once. Gives its edges as windows."""
+    pad = understood_op(op.operand)
+    while isinstance(pad, ops.CopyOp):
+        pad = understood_op(pad.operand)
+    if not isinstance(pad, ops.PadOp) or not _can_be_cut(pad.operand_shapes):
+        return None
+    windows = []
+    for size, edges, kept in zip(pad.operand_shapes[0].dims, pad.padding, op.slice, strict=True):
+        low, high = edges.low - kept.start, kept.limit - edges.low - size
+        if edges.interior or kept.stride > 1 or min(low, high) <= -size:
+            return None
+        windows.append(WindowDim(low=low, high=high))
+    is_plain = {x.element for x in (*pad.operand_shapes, pad.shape)} == {op.shape.element}
+    return (pad, tuple(windows)) if is_plain else None
+
+
 def _runs_of(
     op: ops.ConcatenateOp, known: Mapping[SSAValue, list[Value]]
 ) -> tuple[list[Value], tuple[Run, ...]]:
@@ -153,7 +187,7 @@ def _sliced_from(
     part: SSAValue, dim: int, known: Mapping[SSAValue, list[Value]]
 ) -> tuple[Value, int]:
     op, (value,) = understood_op(part), known[part]
-    if isinstance(op, ops.SliceOp) and not value.limit and op.slice[dim].stride == 1:
+    if isinstance(op, ops.SliceOp) and op.slice[dim].stride == 1:
         whole = shape_of(op.operand)
         others = (each == SliceDim(0, whole.dims[d]) for d, each in enumerate(op.slice) if d != dim)
         if all(others) and whole.is_static:

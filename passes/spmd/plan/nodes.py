@@ -90,7 +90,8 @@ class Nodes:
     def add(
         self, source: SSAValue, menu: Menu, inputs: Sequence[Value], is_step: bool = True
     ) -> Node:
-        inputs = [self.copy_of(x) if x.uses and x.producer.remade else x for x in inputs]
+        if any(x.producer.remade for x in inputs):
+            inputs = self._each_its_own(inputs)
         scope, nodes, site = self.scope, self.graph.nodes, menu.site
         node = Node(source, scope.context, menu, scope.runs, len(nodes))
         for value in inputs:
@@ -101,6 +102,14 @@ class Nodes:
         if is_step:
             scope.body.steps.append(node)
         return node
+
+    def _each_its_own(self, inputs: Sequence[Value]) -> list[Value]:
+        taken, own = set[Value](), []
+        for value in inputs:
+            is_shared = value.producer.remade and (value.uses or value in taken)
+            own.append(self.copy_of(value) if is_shared else value)
+            taken.add(value)
+        return own
 
     def read_by(self, node: Node, value: Value) -> Use:
         """One more input, for a link whose array comes back round a loop or out of a branch."""
@@ -152,7 +161,10 @@ class Nodes:
             return self.limited(self.copy_of(value), annotation)
         if value.producer.source is source and not value.limit:
             self.limited(value, annotation)
-        node = self.link(source, value.shape, manual, [value], (1, 1), (Pinned, annotation), True)
+        # These hold no array of their own, so nothing is sent for their sake alone.
+        is_packing = isinstance(source.owner, ops.TupleOp | ops.GetTupleElementOp)
+        recipe = (Link,) if is_packing and not annotation.tiling.pending else (Pinned, annotation)
+        node = self.link(source, value.shape, manual, [value], (1, 1), recipe, True)
         return self.limited(node.outputs[0], annotation)
 
     def limited(self, value: Value, annotation: Annotation) -> Value:

@@ -24,7 +24,10 @@ from hlo_dialect.passes.spmd.tiles.tilings import Tiling
 # By how many percent the traffic must fall, for each percent of work or of memory that a plan
 # needs beyond what the user's shardings imply.
 _WORK_WEIGHT = 4.0
-_MEMORY_WEIGHT = 2.0
+_MEMORY_WEIGHT = 0.25
+_LOOP_MEMORY_WEIGHT = 2.0
+# So many FLOPs are nothing beside one collective.
+_LITTLE_WORK = 4096
 # Of two plans that send the same, the one with less work and smaller tiles is better.
 _TIE_BREAK = 1e-3
 _ROUNDS = 3
@@ -84,7 +87,7 @@ class Planner:
     def _first_choice(
         self, node: Node, hints: tuple[Tiling, ...], givens: tuple[Tiling | None, ...]
     ) -> tuple[Choice, Choice]:
-        wanted, natural = hints[len(givens) :], node.menu.choices(hints)[0]
+        wanted, natural = hints[len(givens) :], node.menu.natural(hints)
 
         def cost(choice: Choice) -> float:
             pairs = [
@@ -112,9 +115,11 @@ class Planner:
         nodes, entry = self.graph.nodes, self.graph.entry
         traffic = sum([x.cost for x in self.values] + [x.choice.traffic * x.runs for x in nodes])
         kept = [x.producer for x in entry.parameters] + list(filter(_is_loop_state, nodes))
-        self._flop = _WORK_WEIGHT * traffic / (1 + sum([x.natural.work * x.runs for x in nodes]))
+        self._flop = (
+            _WORK_WEIGHT * traffic / (_LITTLE_WORK + sum([x.natural.work * x.runs for x in nodes]))
+        )
         self._byte = _MEMORY_WEIGHT * traffic / (1 + sum([x.natural.nbytes for x in nodes]))
-        self._kept_byte = _MEMORY_WEIGHT * traffic / (1 + sum(x.natural.nbytes for x in kept))
+        self._kept_byte = _LOOP_MEMORY_WEIGHT * traffic / (1 + sum(x.natural.nbytes for x in kept))
 
     def _cost_of(self, value: Value) -> float:
         given, needs = value.producer.choice.gives[value.port], value.needs
@@ -229,6 +234,12 @@ class Planner:
                 ):
                     rise += self._if_it_pays(
                         self._best(producer, len(producer.inputs) + value.port, need)
+                    )
+                if value.cost and before is not need and len(value.uses) <= _MOST_READERS:
+                    # Those that did as this one did may share what it now fetches.
+                    alike = {x.node: choice for x in value.uses if x.node.choice is old}
+                    rise += self._if_it_pays(
+                        [Change(*x) for x in alike.items() if self._may_change(x[0])]
                     )
             for value in node.outputs:
                 if value.cost and len(self._seen) < _LONGEST_CHAIN:

@@ -27,7 +27,12 @@ def spread_to_cut(module: ModuleOp) -> Spread | None:
 def propagated(module: ModuleOp, count: int) -> Tracer:
     """The module's graph for so many partitions, with a `hint` on every array."""
     tracer = Tracer(module, count)
-    _spread(tracer.trace().nodes, tracer.tilings)
+    graph = tracer.trace()
+    live = graph.needed_by([*graph.roots, *graph.advisers])
+    for node in graph.nodes:
+        if node not in live:  # What nothing reads has no say in how its operands are cut.
+            node.frozen = range(len(node.inputs))
+    _spread(graph.nodes, tracer.tilings)
     entry_points.settle(tracer)
     return tracer
 

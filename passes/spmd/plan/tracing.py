@@ -60,9 +60,10 @@ class Tracer(Nodes):
         for first, *others in self._groups.values():
             for other in (x for x in others if x.shape.dims == first.shape.dims):
                 manual = self.manual_among([first, other])
-                self.link(first.producer.source, first.shape, manual, [], (2, 0))
-                self.graph.nodes[-1].read(first)
-                self.graph.nodes[-1].read(other)
+                link = self.link(first.producer.source, first.shape, manual, [], (2, 0))
+                link.read(first)
+                link.read(other)
+                self.graph.advisers.append(link)
         return self.graph
 
     def _called(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
@@ -98,6 +99,8 @@ class Tracer(Nodes):
                 continue
             if not annotation.is_inferred:
                 leaves[position] = self.pinned(source, value, annotation)
+                if isinstance(op, ops.CustomCallOp):
+                    self.graph.advisers.append(leaves[position].producer)
                 if annotation.group:
                     self._groups[annotation.group].append(leaves[position])
             elif value.producer.source is source and not (value.limit or value.producer.remade):
