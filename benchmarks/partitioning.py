@@ -4,13 +4,11 @@ The module is the gradient of a transformer, with its batch and its weights shar
 """
 
 import gc
-import os
 import sys
 import time
 
-os.environ["JAX_NUM_CPU_DEVICES"] = "1"
-
 import jax
+from xdsl.dialects.builtin import ModuleOp
 
 import hlo_dialect as hlo
 from hlo_dialect.xdsl_private import nested_ops
@@ -42,7 +40,7 @@ def module_text(layers: int) -> str:
     return jax.jit(jax.grad(loss)).lower(weights, x).compiler_ir("hlo").as_hlo_text()
 
 
-def sharded(text: str, data: int, model: int) -> hlo.ModuleOp:
+def sharded(text: str, data: int, model: int) -> ModuleOp:
     module, count = hlo.parse(text), data * model
     columns = f"{{devices=[{data},{model}]<=[{count}]}}"
     rows = f"{{devices=[{model},{data}]<=[{data},{model}]T(1,0)}}"
@@ -56,7 +54,7 @@ def sharded(text: str, data: int, model: int) -> hlo.ModuleOp:
     return module
 
 
-def seconds(module: hlo.ModuleOp, pipeline: str) -> float:
+def seconds(module: ModuleOp, pipeline: str) -> float:
     gc.collect()
     started = time.process_time()
     hlo.run_passes(module, pipeline)

@@ -17,6 +17,7 @@ from hlo_dialect.computations import (
     root,
     set_computation_name,
 )
+from hlo_dialect.passes.editing.rewriting import is_dead
 from hlo_dialect.passes.spmd.methods.base import with_leaves
 from hlo_dialect.passes.spmd.methods.foreign import from_device, with_local_shapes
 from hlo_dialect.passes.spmd.moves.program import Program
@@ -26,7 +27,7 @@ from hlo_dialect.passes.spmd.plan.reasons import Reasons, summing_node
 from hlo_dialect.passes.spmd.plan.tracing import Tracer
 from hlo_dialect.passes.spmd.tiles.tilings import Tiling
 from hlo_dialect.values.shapes import Shape, shape_of
-from hlo_dialect.xdsl_private import append, set_name_hint
+from hlo_dialect.xdsl_private import append, ops_in, set_name_hint
 
 
 class Emitter:
@@ -55,7 +56,9 @@ class Emitter:
                 self._enclosure(step) if isinstance(step, Enclosure) else self._node(step)
             returned = [self._operand(use) for use in body.returned]
             p.origin = None
-            return block, p.pack(shape_of(root(body.block)), iter(returned))
+            result = p.pack(shape_of(root(body.block)), iter(returned))
+        _erase_unused(block, result)
+        return block, result
 
     def _on_every_device(self, value: Value, tile: SSAValue) -> SSAValue:
         """An argument may be on one device alone."""
@@ -120,6 +123,13 @@ class Emitter:
         self._taken.add(name)
         self.functions.append(function_of(name, *self.computation(body), private=True))
         return name
+
+
+def _erase_unused(block: Block, result: SSAValue) -> None:
+    """Methods make fills and offsets before they know whether any tile needs them."""
+    for op in reversed(ops_in(block)):
+        if isinstance(op, ops.HloOp) and op.result is not result and is_dead(op):
+            block.erase_op(op)
 
 
 def _tile_shapes(values: list[Value]) -> Iterator[Shape]:

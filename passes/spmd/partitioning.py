@@ -86,7 +86,7 @@ class SpmdPartitioning(HloPass):
 
 def on_each_device(module: ModuleOp) -> ModuleOp:
     """The module itself, or a partitioned copy if it is yet to be cut."""
-    if spread_to_cut(module) is not None:
+    if (spread := spread_to_cut(module)) and spread.partitions > 1:
         SpmdPartitioning().run(module := clone_module(module))
     return module
 

@@ -16,15 +16,16 @@ from hlo_dialect.tools.reports.rows import counted, identity, named
 
 
 def write_table(module: ModuleOp, options: Namespace) -> str:
-    spread = spread_of(module)
-    lines = _lines(collectives_of(on_each_device(module)), spread.devices)
+    local = on_each_device(module)
+    lines = _lines(collectives_of(local), spread_of(local).devices, local is not module)
     return "".join(f"{line}\n" for line in lines)
 
 
-def _lines(found: Sequence[Collective], devices: int) -> Iterator[str]:
+def _lines(found: Sequence[Collective], devices: int, is_ours: bool) -> Iterator[str]:
     total = spell_bytes(sum(each.total_bytes for each in found))
     more = " or more" * any(each.is_lower_bound for each in found)
-    yield f"{counted(len(found), 'collective')} on {counted(devices, 'device')}"
+    how = ", as spmd-partitioning cuts the module" * is_ours
+    yield f"{counted(len(found), 'collective')} on {counted(devices, 'device')}{how}"
     yield f"each device receives {total}{more}"
     if not found:
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from argparse import Namespace
 from collections import defaultdict
 
@@ -10,8 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.attribution import Attribution, Context
+from hlo_dialect.analysis.devices import spread_of
+from hlo_dialect.errors import HloError, HloWarning
 from hlo_dialect.passes.analysis.costs import Cost, ModuleCost
 from hlo_dialect.passes.memory.usage import memory_use
+from hlo_dialect.passes.spmd.partitioning import on_each_device
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.tools.reports.grouping import groups
 from hlo_dialect.tools.reports.memory_report import StepNames
@@ -19,7 +23,19 @@ from hlo_dialect.tools.reports.rows import Row, identity
 
 
 def write_json(module: ModuleOp, options: Namespace) -> str:
-    return json.dumps(cost_report(module), indent=1) + "\n"
+    return json.dumps(device_cost_report(module), indent=1) + "\n"
+
+
+def device_cost_report(module: ModuleOp) -> Row:
+    """That of one device. A module that is yet to be partitioned counts as we would cut it."""
+    try:
+        local = on_each_device(module)
+    except HloError as error:
+        problem = f"it cannot be partitioned, so these are the costs of the whole: {error.message}"
+        warnings.warn(problem, HloWarning, 2)
+        return {"devices": 1, "is_partitioned_here": False, **cost_report(module)}
+    heading = {"devices": spread_of(local).devices, "is_partitioned_here": local is not module}
+    return heading | cost_report(local)
 
 
 @collector_paused()

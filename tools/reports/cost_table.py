@@ -9,7 +9,7 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect.interpreters.budget import spell_bytes
-from hlo_dialect.tools.reports.cost_report import cost_report
+from hlo_dialect.tools.reports.cost_report import device_cost_report
 from hlo_dialect.tools.reports.grouping import Figures, group_lines
 from hlo_dialect.tools.reports.rows import Row, named
 
@@ -23,7 +23,7 @@ _GROUP_TITLES = {"source": "source lines", "scope": "scopes", "direction": "dire
 
 
 def write_table(module: ModuleOp, options: Namespace) -> str:
-    return "".join(f"{line}\n" for line in _lines(cost_report(module), options.group_by))
+    return "".join(f"{line}\n" for line in _lines(device_cost_report(module), options.group_by))
 
 
 def _lines(report: Row, group_by: str | None) -> Iterator[str]:
@@ -44,6 +44,9 @@ def _lines(report: Row, group_by: str | None) -> Iterator[str]:
 
 def _totals(report: Row) -> Iterator[str]:
     more = " or more" * report["is_lower_bound"]
+    if report["devices"] > 1:
+        how = ", as spmd-partitioning cuts the module" * report["is_partitioned_here"]
+        yield f"per device, of {report['devices']:,}{how}"
     yield f"FLOPs             {report['flops']:,}{more}"
     yield f"bytes moved       {spell_bytes(report['bytes_moved'])}{more}"
     yield f"collective bytes  {spell_bytes(report['collective_bytes'])}{more}"

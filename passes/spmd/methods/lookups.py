@@ -12,7 +12,6 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.builder import build_reducer
 from hlo_dialect.ops.indexing import IndexSpace
 from hlo_dialect.passes.spmd.methods.base import Choice, Method, Site, dims_of, with_leaves
 from hlo_dialect.passes.spmd.moves.program import Program, sum_of
@@ -233,7 +232,7 @@ class Gather(Table):
             p.compare(indices, zeros, direction="GE"), p.compare(indices, ends, direction="LT")
         )
         if (vector := self.space.index_vector_dim) < len(dims_of(inside)):
-            both = build_reducer("and", PRED)
+            both = p.reducer("and", PRED)
             inside = p.reduce(inside, p.constant(True, PRED), dimensions=[vector], to_apply=both)
         inside = p.broadcast(inside, shape.dims, self.space.slices_batch_dims(shape.rank))
         return [p.select(inside, result, spread(p, fill, shape.dims))]

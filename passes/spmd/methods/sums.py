@@ -8,7 +8,7 @@ from xdsl.ir import Block, Region, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.reducers import simple_reducer
-from hlo_dialect.builder import Builder, build_computation, build_reducer
+from hlo_dialect.builder import Builder, build_computation
 from hlo_dialect.computations import root
 from hlo_dialect.ops.base import OPS_BY_OPCODE, understood_op
 from hlo_dialect.passes.editing.inlining import inline
@@ -203,7 +203,7 @@ class Running(Method):
         bounds = (p.add(here, p.number(1)), None) if self.is_backward else (None, here)
         earlier = between(p, dims_of(totals), dim, *bounds)
         totals = p.select(earlier, totals, spread(p, identity, dims_of(totals)))
-        reducer = build_reducer(self.combiner, element)
+        reducer = p.reducer(self.combiner, element)
         carried = p.reduce(totals, identity, dimensions=[dim], to_apply=reducer)
         others = [d for d in range(len(dims)) if d != dim]
         return [p.make(OPS_BY_OPCODE[self.combiner], p.broadcast(carried, dims, others), own)]

@@ -124,7 +124,9 @@ class Program(Builder):
 
     def unsharded(self, attributes: Any) -> dict[str, Attribute]:
         """Without what speaks of the whole array."""
-        kept = {name: each for name, each in attributes.items() if name not in _NOT_LOCAL}
+        kept = dict(attributes)
+        for name in _NOT_LOCAL:
+            kept.pop(name, None)
         if (notes := kept.pop("frontend_attributes", None)) is not None:
             shardy = dict.fromkeys(key for key in notes.data if key.startswith(SHARDY_PREFIX))
             if len(shardy) < len(notes.data):
@@ -234,8 +236,12 @@ class Program(Builder):
 
     def combine(self, operand: SSAValue, axes: Axes, combiner: str) -> SSAValue:
         shape = shape_of(operand)
-        reducer = build_reducer(combiner, shape.element)
+        reducer = self.reducer(combiner, shape.element)
         return self.collective(ops.AllReduceOp, operand, axes, shape.dims, to_apply=reducer)
+
+    def reducer(self, combiner: str, element: ElementType) -> Region:
+        key = ("reducer", combiner, element)
+        return clone_region(self._remembered(key, lambda: build_reducer(combiner, element)))
 
     def gather_along(self, operand: SSAValue, axes: Axes, dim: int) -> SSAValue:
         dims = list(shape_of(operand).dims)

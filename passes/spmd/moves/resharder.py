@@ -13,7 +13,6 @@ from xdsl.ir import SSAValue
 from hlo_dialect import ops
 from hlo_dialect.analysis.constants import splat_of
 from hlo_dialect.analysis.reducers import IDEMPOTENT
-from hlo_dialect.builder import build_reducer
 from hlo_dialect.passes.spmd.moves.halos import retiling
 from hlo_dialect.passes.spmd.moves.program import Program, sum_of
 from hlo_dialect.passes.spmd.moves.routes import Digit, Holders, Move, Route, Step, find_route
@@ -265,7 +264,7 @@ def _hand_over(p: Program, x: SSAValue, step: Step, digits: list[Digit], combine
     if step.move is Move.SLICE:
         x = taken_at(p, x, dim, p.offset(step.axes, dims[dim]), dims[dim])
     elif step.move is Move.REDUCE_SCATTER:
-        reducer = build_reducer(combiner, shape_of(x).element)
+        reducer = p.reducer(combiner, shape_of(x).element)
         x = p.collective(
             ops.ReduceScatterOp, x, step.axes, dims, dimensions=[dim], to_apply=reducer
         )

@@ -250,6 +250,8 @@ class Planner:
         return node not in self._seen and (len(self._seen) < _LONGEST_CHAIN or node.remade > 0)
 
     def _if_it_pays(self, changes: list[Change]) -> float:
+        if not changes:
+            return 0
         length = len(self._undo)
         if (rise := self._chain(changes)) < 0:
             return rise

@@ -37,6 +37,10 @@ class Reasons:
         value, reader = use.value, use.node
         if opcode in _COMBINING:
             return self.of_method(summing_node(value, axes), opcode, axes)
+        while _only_packs(value.producer):
+            value = value.producer.inputs[0]
+        while _only_packs(reader) and reader.outputs[0].uses:
+            reader = reader.outputs[0].uses[0].node
         had, needed = self.names.of_tiling(source), self.names.of_tiling(use.need)
         return (
             f"{self._called(value.producer)} is split as {had}"
@@ -72,7 +76,7 @@ class Reasons:
         origin = self._origins(axis).get(node) if axis is not None else None
         if origin is None or origin.source is node.source or _is_annotation(node):
             return ""
-        return f" (from {self._called(origin)})"
+        return f" (following {self._called(origin)})"
 
     def _origins_of(self, axis: Axis) -> dict[Node, Node]:
         """For each node that is cut along the axis, the nearest annotation that is too."""
@@ -86,6 +90,11 @@ class Reasons:
                     found[other] = found[node]
                     queue.append(other)
         return found
+
+
+def _only_packs(node: Node) -> bool:
+    is_packing = isinstance(node.source.owner, ops.TupleOp | ops.GetTupleElementOp)
+    return is_packing and bool(node.outputs)
 
 
 def _is_annotation(node: Node) -> bool:

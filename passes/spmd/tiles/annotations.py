@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -32,6 +33,7 @@ _DIMENSIONS = rf"\[\s*(?P<dims>(?:{_AXES}(?:p\d+)?[\s,]*)*)\]"
 _SHARDY = re.compile(
     rf"<\s*(?:@(?P<name>[^\s,]+)|mesh<(?P<mesh>[^<>]*)>)\s*,\s*{_DIMENSIONS}(?P<rest>[^<>]*)>"
 )
+_UNSPECIFIED = re.compile(r"unspecified_dims=\[([\d,\s]*)\]")
 _NAMED_DIMENSIONS = re.compile(rf",\s*{_DIMENSIONS}")
 
 
@@ -60,6 +62,7 @@ class Annotations:
         self.heading = heading_notes(module)
         self._meshes = shardy_meshes(self.heading)
         self._read: dict[object, list[Annotation | None]] = {}
+        self._of_leaf = cache(self._read_leaf)
         self._written: dict[object, Sharding] = {}
         # First, so that other shardings are read in terms of their axes.
         for mesh in self._meshes.values():
@@ -72,11 +75,12 @@ class Annotations:
         if "sharding" not in attributes and "frontend_attributes" not in attributes:
             return []
         shape = shape or shape_of(value)
-        if (text := note_on(value, SHARDY_SHARDING)) is not None:
+        if "frontend_attributes" in attributes and (text := note_on(value, SHARDY_SHARDING)):
             return self.of_shardy(text, shape)
         if not isinstance(attribute := attributes.get("sharding"), HloAttr):
             return []
-        unspecified = re.search(r"unspecified_dims=\[([\d,\s]*)\]", _config_of(value))
+        config = get_attribute(value, "backend_config") if "backend_config" in attributes else None
+        unspecified = _UNSPECIFIED.search(config) if config else None
         key = (attribute.spelling, shape, unspecified and unspecified[1])
         if key not in self._read:
             open_dims = frozenset(read_integers(unspecified[1]) if unspecified else ())
@@ -148,7 +152,7 @@ class Annotations:
             for each in self._of_sharding(sharding.for_element(shape, position), element)
         ]
 
-    def _of_leaf(self, spelled: Sharding, shape: Shape) -> Annotation | None:
+    def _read_leaf(self, spelled: Sharding, shape: Shape) -> Annotation | None:
         sharding, whole = spelled.without_mesh(), self.tilings.whole(shape.rank)
         group = spelled.shard_group and str(spelled.shard_group[1])
         if sharding.kind == "unknown":
@@ -206,6 +210,8 @@ class Annotations:
 
     def inside(self, annotation: Annotation, manual: Axes) -> Annotation:
         """As a region that is manual along these axes sees it."""
+        if not manual:
+            return annotation
         dims = [without(axes, manual) for axes in annotation.tiling.dims]
         tiling = self.tilings.of(dims, without(annotation.tiling.pending, manual))
         require(
@@ -219,10 +225,6 @@ def note_on(value: SSAValue, key: str) -> str | None:
     """One of its frontend attributes."""
     notes = get_attribute(value, "frontend_attributes")
     return notes.get(key) if notes else None
-
-
-def _config_of(value: SSAValue) -> str:
-    return get_attribute(value, "backend_config") or ""
 
 
 def _open_among(dims: list[str]) -> frozenset[int]:

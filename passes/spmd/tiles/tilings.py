@@ -19,12 +19,13 @@ class Tiling:
     combined, by the opcode `combiner`. Equal tilings are one object; see `Tilings`.
     """
 
-    __slots__ = ("axes", "combiner", "count", "counts", "dims", "pending")
+    __slots__ = ("_tiles", "axes", "combiner", "count", "counts", "dims", "pending")
 
     def __init__(self, dims: tuple[Axes, ...], pending: Axes, combiner: str) -> None:
         self.dims, self.pending, self.combiner = dims, pending, combiner
         self.axes: Axes = tuple([axis for axes in dims for axis in axes])
         self.counts = tuple(map(size_of, dims))
+        self._tiles: dict[Shape, Shape] = {}
         self.count = math.prod(self.counts)
 
     def tile_dims(self, dims: Iterable[int]) -> list[int]:
@@ -32,7 +33,10 @@ class Tiling:
         return [size if count == 1 else ceil_div(size, count) for size, count in pairs]
 
     def tile(self, shape: Shape) -> Shape:
-        return shape.with_dims(self.tile_dims(shape.dims)) if self.axes else shape
+        if (found := self._tiles.get(shape)) is None:
+            found = shape.with_dims(self.tile_dims(shape.dims)) if self.axes else shape
+            self._tiles[shape] = found
+        return found
 
     def __repr__(self) -> str:
         return f"{[list(axes) for axes in self.dims]}{f'+{self.pending}' * bool(self.pending)}"
