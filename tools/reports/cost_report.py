@@ -33,9 +33,9 @@ def device_cost_report(module: ModuleOp) -> Row:
     except HloError as error:
         problem = f"it cannot be partitioned, so these are the costs of the whole: {error.message}"
         warnings.warn(problem, HloWarning, 2)
-        return {"devices": 1, "is_partitioned_here": False, **cost_report(module)}
-    heading = {"devices": spread_of(local).devices, "is_partitioned_here": local is not module}
-    return heading | cost_report(local)
+        return cost_report(module) | {"devices": 1, "is_partitioned_here": False}
+    devices = spread_of(local).devices
+    return cost_report(local) | {"devices": devices, "is_partitioned_here": local is not module}
 
 
 @collector_paused()
