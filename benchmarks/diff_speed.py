@@ -19,7 +19,7 @@ from hlo_dialect.structure import collector_paused
 from hlo_dialect.tools.commands import diff
 
 LAYERS = 69
-REPEATS = 3
+REPEATS = 2
 
 
 class Transformer(nn.Module):

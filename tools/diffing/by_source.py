@@ -149,22 +149,22 @@ def _follows(row: _Row, matching: Matching) -> bool:
     if opcode_of(change.new) in _PLUMBING and (row.edit.caller or after):
         # A tuple with more elements moves the others, and changes the shape of all that carry it.
         carried = after[0] if len(after) == 1 else change.new
-        if SHAPE in getattr(matching.changed.get(carried), "aspects", ()):
+        if SHAPE in _aspects_of(carried, matching):
             return aspects <= {*_FORM, "sharding", "index", OPERANDS}
     if isinstance(change.new.owner, _OPENED):
         aspects -= {CALLEES, *_FORM}
-    elif any(_has_new_shape(operand, matching) for operand in after):
-        aspects -= _FORM if row.is_rewritten else {CALLEES, *_FORM}
+    elif inherited := _FORM & {x for operand in after for x in _aspects_of(operand, matching)}:
+        aspects -= {*inherited, "layout"} if row.is_rewritten else {*inherited, "layout", CALLEES}
     if CALLEES in aspects and not row.remark:
         aspects.remove(CALLEES)
     is_explained = any(x in matching.removed for x in before) or any(
         x in matching.added for x in after
     )
-    return aspects <= ({OPERANDS} if is_explained else set())
+    return aspects <= ({OPERANDS, "layout"} if is_explained else set())
 
 
-def _has_new_shape(value: SSAValue, matching: Matching) -> bool:
-    return (change := matching.changed.get(value)) is not None and SHAPE in change.aspects
+def _aspects_of(value: SSAValue, matching: Matching) -> tuple[str, ...]:
+    return change.aspects if (change := matching.changed.get(value)) else ()
 
 
 def _heading(source: SourceLocation | None, rows: Sequence[_Row]) -> str:

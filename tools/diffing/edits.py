@@ -69,7 +69,8 @@ class _Places:
         for value in reversed(differing):
             own = self._stated(value)
             used = (self.attributions.get(x) for use in value.uses for x in use.operation.results)
-            placed = [own] if own.source else [each for each in used if each and each.source]
+            has_line = self._attributions.of(value, Context()).source
+            placed = [] if has_line else [each for each in used if each and each.source]
             self.attributions[value] = min(placed, key=attrgetter("source"), default=own)
 
     def _stated(self, value: SSAValue) -> Attribution:

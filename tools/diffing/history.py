@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from hlo_dialect.errors import HloError, HloWarning, printable, require
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.tools.diffing.matching import Matching, match_structures
 from hlo_dialect.tools.diffing.structure import Numbering, Structure
-from hlo_dialect.tools.io.dump_folders import DumpedModule
+from hlo_dialect.tools.io.dump_folders import DumpedModule, PassFile
 from hlo_dialect.tools.io.files import read_bytes, read_module_source
 from hlo_dialect.tools.io.formats import Source
 
@@ -113,11 +113,26 @@ def _transition(old: State, new: State) -> Transition:
 def _files(dumped: DumpedModule) -> Iterator[_File]:
     if dumped.first:
         yield _File(None, "(before optimizations)", "", dumped.first)
-    for step, pipeline, name, path in dumped.passes:
-        yield _File(step, name or f"(before {pipeline})", pipeline, path, bool(name))
+    for position, (step, pipeline, name, path) in enumerate(dumped.passes):
+        cause = name or _enclosing_pass(dumped.passes, position) or f"(before {pipeline})"
+        yield _File(step, cause, pipeline, path, bool(name))
     if dumped.compiled:
         cause = "(after the last pass)" if dumped.passes else "(all passes)"
         yield _File(None, cause, "", dumped.compiled)
+
+
+def _enclosing_pass(files: Sequence[PassFile], position: int) -> str | None:
+    """A pass may do its work and then run a pipeline of its own, as the SPMD partitioner does.
+
+    The work shows in the file for the start of that pipeline, and the pass's own file comes later.
+    """
+    begun = {each.pipeline for each in files[:position]}
+    for later in files[position:]:
+        if not later.pass_name:
+            begun.discard(later.pipeline)
+        elif later.pipeline in begun - {""}:
+            return later.pass_name
+    return None
 
 
 def _warn_of_gaps(dumped: DumpedModule) -> None:

@@ -40,7 +40,7 @@ class Trial:
         result = self.run(other)
         if is_partition(other, self.module):
             result = Partition(self.module, other).join(result, self._expected).value
-        return errors_of(self.module, self._expected, result, self.tolerance)
+        return errors_of(self.module, self._arguments, self._expected, result, self.tolerance)
 
     def run(self, other: ModuleOp, variant: ModuleOp | None = None) -> Any:
         """A `variant` has the same parameters as `other`, and runs in its place."""

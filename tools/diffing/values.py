@@ -17,7 +17,7 @@ from hlo_dialect.interpreters.devices.running import result_shape
 from hlo_dialect.interpreters.devices.shards import leading_dimension
 from hlo_dialect.interpreters.reference.numerics import element_of, widest
 from hlo_dialect.tools.checking.comparison import Comparison, Difference, Tolerance, compare
-from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.checking.result_names import replaced_parameters, result_names
 from hlo_dialect.tools.checking.verdicts import verdict_lines
 from hlo_dialect.tools.reports.rows import Row, counted
 from hlo_dialect.values.element_types import Array
@@ -71,7 +71,9 @@ def _rounded(array: Array, shape: Shape) -> Array:
     return array.astype(shape.element.dtype, copy=False) if shape.is_array else array
 
 
-def errors_of(module: ModuleOp, old: Value, new: Value, tolerance: Tolerance) -> Errors:
+def errors_of(
+    module: ModuleOp, arguments: Sequence[Any], old: Value, new: Value, tolerance: Tolerance
+) -> Errors:
     """`module` gave the old results. Floats of another type are compared in theirs."""
     before, after = leaves(old), leaves(new)
     if len(before) != len(after):
@@ -82,7 +84,10 @@ def errors_of(module: ModuleOp, old: Value, new: Value, tolerance: Tolerance) ->
             return Errors(Comparison((), f"{name} is {' against '.join(shapes)}"), [])
     result = packed(result_shape(entry(module)), iter(after))
     by_device = bool(leading_dimension(module))
-    comparison = compare(result, old, tolerance, result_names(module), by_device=by_device)
+    updated = replaced_parameters(module, range(len(arguments)))
+    earlier = [arguments[each.index] if each else None for each in updated]
+    names = result_names(module)
+    comparison = compare(result, old, tolerance, names, by_device=by_device, earlier=earlier)
     return Errors(comparison, list(map(_sizes, before, after)), result)
 
 

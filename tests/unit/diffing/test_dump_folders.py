@@ -191,3 +191,29 @@ def test_the_files_of_other_backends_are_known_by_their_names(tmp_path):
 
 def test_a_folder_without_modules_says_so(command):
     assert "no file there is an XLA dump" in command("diff", ".")[2]
+
+
+def test_a_pass_that_runs_a_pipeline_of_its_own_is_named_for_its_work(command):
+    os.mkdir("d")
+    files = {
+        "0000.spmd.after_pipeline-start.before_spmd-partitioning": START,
+        "0001.cleanup.after_pipeline-start.before_dce": COPIED,
+        "0002.spmd.after_spmd-partitioning.before_pipeline-end": COPIED,
+        "0003.late.after_pipeline-start.before_dce": SIMPLIFIED,
+    }
+    for name, body in files.items():
+        Path(f"d/module_0000.f.{name}.txt").write_text(f"ENTRY main {{{body}}}")
+    passes = json.loads(command("diff", "d", "--json")[1])["passes"]
+    assert [each["pass"] for each in passes] == ["spmd-partitioning", "(before late)"]
+
+
+def test_a_partitioned_module_is_held_against_the_whole(command):
+    whole = """HloModule f, num_partitions=2
+    ENTRY e { x = f32[4] parameter(0), sharding={devices=[2]0,1}
+      ROOT y = f32[4] negate(x), sharding={devices=[2]0,1} }"""
+    Path("whole.hlo").write_text(whole)
+    command("opt", "whole.hlo", "--passes=spmd-partitioning", "-o", "right.hlo")
+    Path("wrong.hlo").write_text(Path("right.hlo").read_text().replace("negate(", "abs("))
+    assert "f32[2]" in Path("right.hlo").read_text()
+    assert command("diff", "whole.hlo", "right.hlo", "--values")[0] == 0
+    assert "disagree" in command("diff", "whole.hlo", "wrong.hlo", "--values")[1]

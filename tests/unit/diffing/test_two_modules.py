@@ -192,3 +192,9 @@ def test_wrong_usage(command, flags, message):
     status, _, err = command("diff", *flags.split())
     assert status == 2
     assert message in err
+
+
+def test_a_step_that_updates_nothing_does_not_agree(diff):
+    old = "w = f32[] parameter(0) c = f32[] constant(1e-4) ROOT updated = f32[] add(w, c)"
+    np.save("w.npy", np.float32(1))
+    assert diff(old, old.replace("1e-4", "0"), "--values", "--inputs=w.npy")[0] == 1
