@@ -1,4 +1,4 @@
-"""Division of integers that rounds up."""
+"""Rounding integers."""
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -7,3 +7,8 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def round_up(number: int, multiple: int) -> int:
     return ceil_div(number, multiple) * multiple
+
+
+def power_of_two_below(number: int) -> int:
+    """The greatest that is not above it."""
+    return 1 << (number.bit_length() - 1)

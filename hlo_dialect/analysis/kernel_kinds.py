@@ -87,7 +87,7 @@ def _kind_of_reduction(op: ops.HloOp) -> Kind:
         is_large = (
             min(rows, columns, depth) > 1 and rows * columns * depth >= _SMALLEST_MATRIX_PRODUCT
         )
-        if is_large and op.shape.element.is_inexact:
+        if is_large and op.shape.element.kind != "pred":
             return Kind.MATRIX_PRODUCT
     return Kind.REDUCTION
 

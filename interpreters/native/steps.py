@@ -42,8 +42,8 @@ class Call(Step):
     # Inputs that may be the very memory that it writes.
     overwritable: frozenset[Buffer] = frozenset()
     is_parallel: bool = True
-    # Whether the function has nothing particular to this program, so that all may share it.
-    is_library: bool = False
+    # Its name, if the function has nothing particular to this program, so that all may share it.
+    library_name: str | None = None
     # For listings: what to call it, and its lines, given what names the buffers.
     kind: str = field(kw_only=True)
     details: Callable[[Callable[[Buffer], str]], Sequence[str]] = field(

@@ -64,8 +64,7 @@ class PaddedModule(Padder):
     """
 
     def __init__(self, module: ModuleOp) -> None:
-        self._original = entry(clone_module(module))
-        self._parameters = Shape.tuple_of(map(shape_of, self._original.args))
+        self._original = clone_module(module)
         self._sizes_in: Sequence[SizePath] = ()
         self._sizes_out: Sequence[SizePath] = ()
         drop_unknown_attributes(module := clone_module(module))
@@ -82,6 +81,23 @@ class PaddedModule(Padder):
     ) -> list[SSAValue]:
         self._sizes_in, block = paths, self.entry
         return [block.insert_arg(Shape(S32).type, len(block.args)) for _ in paths]
+
+    def ends(self) -> _Ends:
+        return _Ends(self._original, self._sizes_in, self._sizes_out)
+
+
+class _Ends:
+    """Pads the arguments, and cuts the results down."""
+
+    def __init__(
+        self, original: ModuleOp, sizes_in: Sequence[SizePath], sizes_out: Sequence[SizePath]
+    ) -> None:
+        self._module, self._original = original, entry(original)
+        self._parameters = Shape.tuple_of(map(shape_of, self._original.args))
+        self._sizes_in, self._sizes_out = sizes_in, sizes_out
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Ends, (self._module, self._sizes_in, self._sizes_out)
 
     def call(self, run: Callable[..., Any], *arguments: Any) -> Any:
         """The result of the original module, from a function that runs the static one."""

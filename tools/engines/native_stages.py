@@ -8,7 +8,7 @@ from hlo_dialect.computations import entry
 from hlo_dialect.interpreters.native.llvm.target import Target, host_target, named_target
 from hlo_dialect.interpreters.native.plan.listing import ProgramListing
 from hlo_dialect.interpreters.native.plan.program import build_program
-from hlo_dialect.interpreters.native.runtime.engine import to_llvm
+from hlo_dialect.interpreters.native.runtime.image import to_llvm
 from hlo_dialect.tools.engines.compiler import prepared_for_listing
 
 

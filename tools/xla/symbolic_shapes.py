@@ -73,15 +73,18 @@ def with_sizes_of(module: ModuleOp, arguments: Sequence[Any]) -> ModuleOp:
     return clone_module(_with_sizes(_text_of(call), _sizes_of(module, arguments)))
 
 
-def loaded_for_each_size(
-    module: ModuleOp, load: Callable[[ModuleOp], Callable[..., Any]]
-) -> Callable[..., Any]:
+class LoadedForEachSize:
     """A function that has an engine `load` the module for each new set of sizes."""
-    module, call = clone_module(module), _symbolic_call(module)
-    assert call is not None
-    text = _text_of(call)
-    loaded = lru_cache(_KEPT)(lambda sizes: load(_with_sizes(text, sizes)))
-    return lambda *arguments: loaded(_sizes_of(module, arguments))(*arguments)
+
+    def __init__(self, module: ModuleOp, load: Callable[[ModuleOp], Callable[..., Any]]) -> None:
+        self._module, self._load, text = clone_module(module), load, symbolic_stablehlo(module)
+        self._loaded = lru_cache(_KEPT)(lambda sizes: load(_with_sizes(text, sizes)))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._loaded(_sizes_of(self._module, arguments))(*arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedForEachSize, (self._module, self._load)
 
 
 def _run(state: RunState, op: ops.CustomCallOp, *operands: Array) -> Any:

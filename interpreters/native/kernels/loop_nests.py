@@ -37,6 +37,8 @@ from hlo_dialect.ops.base import defining_op
 from hlo_dialect.values.element_types import PRED, S32, S64
 from hlo_dialect.values.shapes import shape_of
 
+_MOST_STORES = 8
+
 
 def plan_loop_nests(kernel: Kernel) -> list[Step] | None:
     if not _fits_nests(kernel) or not has_scalar_code(kernel.op, kernel.target):
@@ -106,16 +108,20 @@ def _whole(lowering: Lowering, results: Sequence[SSAValue], outputs: Sequence[Bu
 
 
 def _concatenate(lowering: Lowering, op: ops.ConcatenateOp, output: Buffer) -> list[Nest]:
+    """Operands of one shape share a nest, so that what they have in common is computed once."""
     (axis,), start = op.dimensions, 0
     nests: list[Nest] = []
+    with_room: dict[tuple[int, ...], Nest] = {}
     for operand in op.args:
-        loops, point = fresh_point(shape_of(operand).dims)
+        dims = shape_of(operand).dims
+        loops, point = fresh_point(dims)
         place = linearize((*point[:axis], point[axis] + start, *point[axis + 1 :]), op.shape.dims)
         value = lowering.graph.convert(lowering.element(operand, point), op.shape.element)
-        nests.append(
-            Nest(loops, [Store(output, place, value)], lowering.graph, updates=bool(nests))
-        )
-        start += shape_of(operand).dims[axis]
+        if dims not in with_room or len(with_room[dims].stores) == _MOST_STORES:
+            nests.append(Nest(loops, [], lowering.graph, updates=bool(nests)))
+            with_room[dims] = nests[-1]
+        with_room[dims].stores.append(Store(output, place, value))
+        start += dims[axis]
     return nests
 
 

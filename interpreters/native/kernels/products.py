@@ -17,17 +17,27 @@ from hlo_dialect.interpreters.native.buffers import Buffer
 from hlo_dialect.interpreters.native.interruption import ABANDONED_FLAG
 from hlo_dialect.interpreters.native.kernels import tiles
 from hlo_dialect.interpreters.native.kernels.kernel import Kernel
+from hlo_dialect.interpreters.native.kernels.words import WORD_BITS, WordProduct, word_product
 from hlo_dialect.interpreters.native.llvm.arithmetic import register_type
 from hlo_dialect.interpreters.native.llvm.target import Target
 from hlo_dialect.interpreters.native.nests.emitter import emit_nest
-from hlo_dialect.interpreters.native.nests.expressions import Nest, Store
+from hlo_dialect.interpreters.native.nests.expressions import Graph, Nest, Store
 from hlo_dialect.interpreters.native.nests.lowering import Lowering
 from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
 from hlo_dialect.interpreters.native.steps import Call
 from hlo_dialect.ops.base import defining_op, dimension_rule_of
 from hlo_dialect.rounding import ceil_div, round_up
 from hlo_dialect.values.dimension_rules import factors_in
-from hlo_dialect.values.element_types import F32, F64, Array, ElementType
+from hlo_dialect.values.element_types import (
+    F32,
+    F64,
+    S32,
+    S64,
+    U32,
+    Array,
+    ElementType,
+    element_type,
+)
 from hlo_dialect.values.shapes import shape_of
 
 _TILE_ROWS = 6
@@ -38,6 +48,8 @@ _DEPTH_PARTS = 16
 _SHALLOWEST_IN_PARTS, _LARGEST_IN_PARTS, _RESULTS_PER_DEPTH = 2048, 1 << 16, 8
 # A is packed if its elements lie this many bytes apart along the depth.
 _FAR_APART = 256
+# Variables with this serial number and lower ones are not those of any point.
+_NEW_SERIAL = -1
 
 _routine = cache(tiles.write_routine)
 
@@ -45,6 +57,7 @@ _routine = cache(tiles.write_routine)
 class _Operand(NamedTuple):
     buffer: Buffer
     offset: Index
+    element: ElementType
 
 
 class _Product(NamedTuple):
@@ -56,17 +69,72 @@ class _Product(NamedTuple):
     rows: list[Var]
     columns: list[Var]
     depth: list[Var]
+    words: WordProduct | None = None
 
 
 def plan_product(kernel: Kernel) -> list[Call] | None:
-    """None unless the kernel is one matrix product of f32 or f64, among views."""
+    """None unless the kernel is one matrix product, among views, of types that tiles take."""
     outputs, target = kernel.outputs, kernel.target
     others = [op for op in kernel.body if not (isinstance(op, ops.ViewOp) and has_index_map(op))]
     if len(others) != 1 or len(outputs) != 1 or kind_of(others[0]) is not Kind.MATRIX_PRODUCT:
         return None
-    product = _describe(kernel, others[0], outputs[0])
-    if product is None:
+    op = others[0]
+    elements = [shape.element for shape in (*op.operand_shapes, op.shape)]
+    words = word_product(elements[0], elements[1], elements[2], target)
+    is_plain = len(set(elements)) == 1 and elements[0] in (F32, F64, S32, S64)
+    keeps_types = all(
+        x.shape.element is x.operand_shapes[0].element for x in kernel.body if x is not op
+    )
+    if not (is_plain or words) or not keeps_types:
         return None
+    if (product := _describe(kernel, op, outputs[0])) is None:
+        return None
+    if words is None:
+        return _calls(product, target)
+    if product.depth[-1].extent * product.a.element.bits % WORD_BITS:
+        return None
+    product, staging = _in_words(product._replace(words=words), target)
+    return [*staging, *_calls(product, target)]
+
+
+def _in_words(product: _Product, target: Target) -> tuple[_Product, list[Call]]:
+    """The same product of words, and the kernels that make those where they do not lie ready."""
+    along, count = product.depth[-1], WORD_BITS // product.a.element.bits
+    word, staging = Var(along.extent // count, _NEW_SERIAL - 2), list[Call]()
+    depth = [*product.depth[:-1], word]
+
+    def of_words(operand: _Operand, loops: list[Var]) -> _Operand:
+        terms = dict(operand.offset.terms)
+        stride = terms.pop(along, 0)
+        if stride == 1 and not any(n % count for n in (operand.offset.constant, *terms.values())):
+            whole = {var: factor // count for var, factor in terms.items()} | {word: 1}
+            return operand._replace(offset=Index(operand.offset.constant // count, whole))
+        first = Index(operand.offset.constant, terms | {word: stride * count})
+        loops = [var for var in loops if var.extent > 1]
+        place = linearize([Index.of(var) for var in loops], [var.extent for var in loops])
+        graph, staged = Graph(), Buffer(trips(loops) * WORD_BITS // 8)
+        bits = element_type(f"u{operand.element.bits}")
+        value = graph.constant(0, U32)
+        for n in range(count):
+            part = graph.convert(graph.load(operand.buffer, bits, first + n * stride, None), U32)
+            shifted = graph.apply("shift-left", U32, [part, graph.constant(n * bits.bits, U32)])
+            value = graph.apply("or", U32, [value, shifted])
+        staging.append(emit_nest(Nest(tuple(loops), [Store(staged, place, value)], graph), target))
+        return _Operand(staged, place, operand.element)
+
+    # A is staged in the order in which it lies, and B with its columns side by side.
+    strides = {**product.a.offset.terms, word: product.a.offset.terms.get(along, 0)}
+    a_loops = sorted(
+        product.batch + product.rows + depth, key=lambda var: -abs(strides.get(var, 0))
+    )
+    a, b = (
+        of_words(product.a, a_loops),
+        of_words(product.b, product.batch + depth + product.columns),
+    )
+    return product._replace(a=a, b=b, depth=depth), staging
+
+
+def _calls(product: _Product, target: Target) -> list[Call]:
     size, depth = trips(product.batch + product.rows + product.columns), product.depth[0]
     parts = max(n for n in range(1, _DEPTH_PARTS + 1) if depth.extent % n == 0)
     is_deep = trips(product.depth) >= max(_SHALLOWEST_IN_PARTS, size // _RESULTS_PER_DEPTH)
@@ -77,10 +145,6 @@ def plan_product(kernel: Kernel) -> list[Call] | None:
 
 def _describe(kernel: Kernel, op: ops.HloOp, output: Buffer) -> _Product | None:
     element, result = op.shape.element, defining_op(kernel.results[0])
-    if element not in (F32, F64) or any(
-        shape.element is not element for each in kernel.body for shape in each.operand_shapes
-    ):
-        return None
     point = _output_point(op)
     if isinstance(result, ops.TransposeOp) and result.operand is op.result:
         c = linearize([point[d] for d in result.dimensions], result.shape.dims)
@@ -108,7 +172,7 @@ def _describe(kernel: Kernel, op: ops.HloOp, output: Buffer) -> _Product | None:
     is_gathered = bool(columns) and b.offset.terms.get(columns[-1]) != 1
     if is_gathered and 4 * trips(rows) <= min(trips(columns), trips(depth), _FEWEST_TASK_ROWS):
         a, b, rows, columns = b, a, columns, rows
-    return _Product(element, a, b, _Operand(output, c), batch, rows, columns, depth)
+    return _Product(element, a, b, _Operand(output, c, element), batch, rows, columns, depth)
 
 
 def _output_point(op: ops.HloOp) -> Point:
@@ -124,13 +188,14 @@ def _through_views(kernel: Kernel, read: Read) -> _Operand | None:
         assert view is not None
         (read,) = reads(view, read.point).data
     offset = linearize(read.point, shape_of(read.value).dims)
-    return _Operand(kernel.buffers[read.value], offset) if offset.is_affine else None
+    element = shape_of(read.value).element
+    return _Operand(kernel.buffers[read.value], offset, element) if offset.is_affine else None
 
 
 def _in_parts(product: _Product, parts: int, target: Target) -> list[Call]:
     """Each part of the depth gives a result of its own, and a second kernel adds those up."""
     whole, size = product.depth[0], trips(product.batch + product.rows + product.columns)
-    part, rest = Var(parts, -1), Var(whole.extent // parts, -2)
+    part, rest = Var(parts, _NEW_SERIAL), Var(whole.extent // parts, _NEW_SERIAL - 1)
 
     def split(operand: _Operand) -> _Operand:
         terms = dict(operand.offset.terms)
@@ -145,7 +210,7 @@ def _in_parts(product: _Product, parts: int, target: Target) -> list[Call]:
     first = product._replace(
         a=split(product.a),
         b=split(product.b),
-        c=_Operand(partial, product.c.offset + Index.of(part) * size),
+        c=product.c._replace(buffer=partial, offset=product.c.offset + Index.of(part) * size),
         batch=[part, *product.batch],
         depth=[rest, *product.depth[1:]],
     )
@@ -182,7 +247,9 @@ def _choose_tile(product: _Product, target: Target) -> tiles.Tile:
     ).all()
     packs_a = stride >= _FAR_APART and columns > 2 * lanes * vectors
     packs_b = not is_contiguous or trips(product.rows) > _TILE_ROWS
-    return tiles.Tile(register_type(element), rows, lanes * vectors, lanes, packs_a, packs_b)
+    tile = tiles.Tile(register_type(element), rows, lanes * vectors, lanes, packs_a, packs_b)
+    words = product.words
+    return tile._replace(words=words, a_is_first=not words or product.a.element == words.first)
 
 
 def _call(product: _Product, target: Target) -> Call:
@@ -228,7 +295,7 @@ def _call(product: _Product, target: Target) -> Call:
         tasks,
         cost,
         is_parallel=wanted > 1,
-        is_library=True,
+        library_name=tile.name,
         kind="tiled product",
         details=lambda name_of: [
             f"{batch} times {rows} rows by {columns} columns, {depth} deep",

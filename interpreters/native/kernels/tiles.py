@@ -8,9 +8,11 @@ products of any size. B is packed a block at a time; a tile of C stays in regist
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from hlo_dialect.interpreters.native.interruption import return_if_abandoned
+from hlo_dialect.interpreters.native.kernels.words import WordProduct
 from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value, bits_in
 from hlo_dialect.interpreters.native.steps import buffer_parameter
 
@@ -49,6 +51,18 @@ class Tile(NamedTuple):
     # A is packed if its rows are not contiguous; B unless each element is used only once.
     packs_a: bool
     packs_b: bool
+    # If A and B hold words of narrower elements: the instruction, and whether A's come first in it.
+    words: WordProduct | None = None
+    a_is_first: bool = True
+
+    @property
+    def name(self) -> str:
+        return "tiles." + ".".join(re.findall(r"\w+", str(self)))
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        if self.words is None:
+            return a.multiply_add(b, total)
+        return self.words.multiply_add(*((a, b) if self.a_is_first else (b, a)), total)
 
     @property
     def block_columns(self) -> int:
@@ -172,7 +186,7 @@ class _Routine:
                 for element in packed_elements(k) if tile.packs_a else a_elements(k):
                     factor = element.load(tile.scalar).splat(tile.lanes)
                     updated += [
-                        factor.multiply_add(v, sums[len(updated) + n])
+                        tile.multiply_add(factor, v, sums[len(updated) + n])
                         for n, v in enumerate(vectors)
                     ]
                 return updated

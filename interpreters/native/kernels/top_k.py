@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from hlo_dialect import ops
-from hlo_dialect.interpreters.native.kernels.kernel import Kernel, has_scalar_code
+from hlo_dialect.interpreters.native.kernels.kernel import Kernel
 from hlo_dialect.interpreters.native.llvm.arithmetic import total_order_key
 from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
 from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
 from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
 from hlo_dialect.rounding import ceil_div
-from hlo_dialect.values.element_types import PRED, ElementType
+from hlo_dialect.values.element_types import ElementType
 
 # In a row that ascends, each element moves all k. Beyond this a sort is the safer bet.
 _LARGEST_K = 64
 _COST_PER_ELEMENT, _COST_PER_RANK = 3, 20
 
 
+def has_top_k_kernel(op: ops.TopKOp) -> bool:
+    element = op.operand_shapes[0].element
+    is_plain = element.bits >= (16 if element.is_float else 8) and not element.is_complex
+    return is_plain and op.k <= _LARGEST_K and op.shape.elements[0].element is element
+
+
 def plan_top_k(kernel: Kernel) -> list[Call] | None:
     op, outputs = kernel.op, kernel.outputs
-    if not isinstance(op, ops.TopKOp) or not has_scalar_code(op, kernel.target):
+    if not isinstance(op, ops.TopKOp) or not has_top_k_kernel(op):
         return None
     (operand,) = kernel.operands
     shape, k = op.operand_shapes[0], op.k
-    if k > _LARGEST_K or shape.element is PRED or op.shape.elements[0].element is not shape.element:
-        return None
     length, bits = shape.dims[-1], f"i{shape.element.bits}"
     rows, row_cost = shape.size // length, _COST_PER_ELEMENT * length + _COST_PER_RANK * k
     task_rows = ceil_div(SMALLEST_TASK, row_cost)

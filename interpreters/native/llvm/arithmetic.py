@@ -1,4 +1,4 @@
-"""HLO's element-wise ops and element types in LLVM. bf16 and f16 are held in registers as f32."""
+"""HLO's element-wise ops and element types in LLVM. A register holds a narrower float as an f32."""
 
 from __future__ import annotations
 
@@ -11,9 +11,15 @@ import numpy as np
 
 from hlo_dialect.interpreters.native.llvm import math_functions as functions
 from hlo_dialect.interpreters.native.llvm.assembler import Function, Value, bits_in
+from hlo_dialect.interpreters.native.llvm.small_floats import (
+    decoded,
+    encoded,
+    is_small_float,
+    nearest,
+)
 from hlo_dialect.interpreters.native.llvm.target import Target
 from hlo_dialect.interpreters.reference.numerics import EXACT_IN_A_DOUBLE, LOST_IN_A_DOUBLE
-from hlo_dialect.ops import HloOp
+from hlo_dialect.ops import CompareOp, HloOp
 from hlo_dialect.values.element_types import BF16, F16, F32, F64, PRED, ElementType
 
 _F16_SIGN = 0x8000
@@ -48,7 +54,8 @@ Options: TypeAlias = Comparison | Precision | Contraction | None
 def is_generated(element: ElementType, target: Target) -> bool:
     if element is F16:
         return target.converts_f16
-    return element in (PRED, BF16, F32, F64) or (element.is_integer and element.bits >= 8)
+    is_plain = element in (PRED, BF16, F32, F64) or (element.is_integer and element.bits > 1)
+    return is_plain or is_small_float(element)
 
 
 def register_type(element: ElementType) -> str:
@@ -62,6 +69,10 @@ def memory_type(element: ElementType) -> str:
 def from_memory(value: Value, element: ElementType) -> Value:
     if element is PRED:
         return value.compare("ne", 0)
+    if element.is_integer:
+        return value.cast("trunc", register_type(element))
+    if is_small_float(element):
+        return decoded(value, element)
     if element is BF16:
         return (value.cast("zext", "i32") << _BF16_MISSING_BITS).cast("bitcast", "float")
     if element is not F16:
@@ -73,8 +84,10 @@ def from_memory(value: Value, element: ElementType) -> Value:
 
 
 def to_memory(value: Value, element: ElementType) -> Value:
-    if element is PRED:
-        return value.cast("zext", "i8")
+    if not element.is_float:
+        return value.cast("zext", memory_type(element))
+    if is_small_float(element):
+        return encoded(value, element)
     if element is BF16:
         return (value.bits() >> _BF16_MISSING_BITS).cast("trunc", "i16")
     if element is not F16:
@@ -97,14 +110,16 @@ def constant(function: Function, element: ElementType, data: bytes) -> Value:
 
 def rounded(value: Value, element: ElementType) -> Value:
     """An f32 result, rounded to a narrower type if the program says so."""
+    if is_small_float(element):
+        return nearest(value, element)
     if element is F16:
         return value.cast("fptrunc", "half").cast("fpext", "float")
     if element is not BF16:
         return value
     bits = value.bits()
     nan = bits | _F32_QUIET_BIT
-    nearest = value.compare("uno", value).select(nan, _plus_half(bits, _BF16_MISSING_BITS))
-    return _without_low_bits(nearest, _BF16_MISSING_BITS).cast("bitcast", "float")
+    raised = value.compare("uno", value).select(nan, _plus_half(bits, _BF16_MISSING_BITS))
+    return _without_low_bits(raised, _BF16_MISSING_BITS).cast("bitcast", "float")
 
 
 def _plus_half(bits: Value, dropped: int) -> Value:
@@ -164,10 +179,10 @@ def _multiply_add(a: Value, b: Value, c: Value, element: ElementType) -> Value:
 
 def _rounded_to_odd(wide: Value) -> Value:
     """To an f32 whose last bit is set if any were lost. Rounding that again is as rounding once."""
-    nearest = wide.cast("fptrunc", "float")
-    back = nearest.cast("fpext", "double")
+    narrow = wide.cast("fptrunc", "float")
+    back = narrow.cast("fpext", "double")
     overshot = back.intrinsic("fabs").compare("ogt", wide.intrinsic("fabs"))
-    towards_zero = nearest.bits() - overshot.cast("zext", "i32")
+    towards_zero = narrow.bits() - overshot.cast("zext", "i32")
     bits = towards_zero | back.compare("one", wide).cast("zext", "i32")
     return bits.cast("bitcast", "float")
 
@@ -243,6 +258,8 @@ def _high_product(x: Value, y: Value, sign: str) -> Value:
 def _reduce_precision(
     x: Value, exponent_bits: int, mantissa_bits: int, element: ElementType
 ) -> Value:
+    if is_small_float(element):
+        return nearest(_reduce_precision(x, exponent_bits, mantissa_bits, F32), element)
     mantissa, exponent = int(element.float_info.nmant), int(element.float_info.nexp)
     bits = to_memory(x, element).bits()
     sign = _without_low_bits(bits, element.bits - 1)
@@ -353,7 +370,15 @@ _SPECIAL = ("select", "clamp", "convert", "compare", "fma", "reduce-precision")
 
 def has_arithmetic(op: HloOp) -> bool:
     """Whether `apply` knows this element-wise op. If not, the reference engine runs it."""
-    is_float = op.operand_shapes[-1].element.is_float
+    element = op.operand_shapes[-1].element
+    is_float = element.is_float
+    if (
+        isinstance(op, CompareOp)
+        and op.float_order == "TOTAL"
+        and is_float
+        and not element.has_sign_bit
+    ):
+        return False
     tables = (_SPECIAL, _SHARED, *((_EXACT_FLOAT, _FLOAT) if is_float else (_INTEGER,)))
     return any(op.OPCODE in table for table in tables)
 
@@ -385,7 +410,9 @@ def apply(
             return x.binary("fadd contract" if opcode == "add" else "fmul contract", operands[1])
     if source.is_float:
         if opcode in _EXACT_FLOAT:
-            return _EXACT_FLOAT[opcode](*operands)
+            exact = _EXACT_FLOAT[opcode](*operands)
+            # Adding zero makes +0 of a -0, which some types lack.
+            return exact if result.has_sign_bit or result is PRED else exact + 0.0
         return rounded((_FLOAT.get(opcode) or _SHARED[opcode])(*operands), result)
     if source is PRED and opcode not in ("and", "or", "xor", "not"):
         wide = [operand.cast("zext", "i8") for operand in operands]

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-FLOAT_TYPES = {"half": 16, "float": 32, "double": 64}
+FLOAT_TYPES = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 # A use of a value or label, or the definition of a label.
 _LOCAL_NAME = re.compile(r"%\w+|^\w+(?=:)")
 
@@ -147,6 +147,8 @@ class Value:
 
     def multiply_add(self, factor: Operand, addend: Operand) -> Value:
         """Fused where the host can."""
+        if self.scalar not in FLOAT_TYPES:
+            return self * factor + addend
         return self.intrinsic("fmuladd", factor, addend)
 
     def take(self, lanes: Sequence[int]) -> Value:
@@ -159,6 +161,11 @@ class Value:
         return self.function.emit(
             self.scalar, len(lanes), f"shufflevector {self}, {self.type} poison, {mask}"
         )
+
+    def shuffle(self, other: Value, lanes: Sequence[int]) -> Value:
+        """These lanes of the two vectors, counted on from this one into the other."""
+        mask = self.function.lane_numbers("i32", lanes)
+        return self.function.emit(self.scalar, len(lanes), f"shufflevector {self}, {other}, {mask}")
 
     def any(self) -> Value:
         if self.lanes == 1:
@@ -191,6 +198,12 @@ class Value:
     def store(self, value: Value) -> None:
         self.function.do(f"store {value}, {self}, align {alignment(value.scalar)}")
 
+    def copy_from(self, source: Value, nbytes: int) -> None:
+        self.function.do(f"call void @llvm.memcpy({self}, {source}, i64 {nbytes}, i1 false)")
+
+    def clear(self, nbytes: int) -> None:
+        self.function.do(f"call void @llvm.memset({self}, i8 0, i64 {nbytes}, i1 false)")
+
 
 Operand: TypeAlias = Value | float
 Carried: TypeAlias = Sequence[Value]
@@ -211,6 +224,8 @@ class Function:
         self.stack_bytes = 0
         # Definitions and declarations that the module must have for this function.
         self.needs: set[str] = set()
+        # The C functions of other packages that it calls.
+        self.imports: set[str] = set()
 
     def text(self, prologue: Iterable[str] = ()) -> str:
         return "\n".join(["{\nentry:", *prologue, *self._allocations, *self._lines, "}\n"])
@@ -256,6 +271,16 @@ class Function:
         self._allocations.append(f"  %v{self._count} = alloca [{count} x {scalar}], align 64")
         self.stack_bytes += count * alignment(scalar)
         return Value(self, "ptr", 1, f"%v{self._count}")
+
+    def call_imported(self, name: str, arguments: Sequence[Value], result: str = "void") -> Value:
+        """`name` is that of a Cython module, and of a C function in it."""
+        self.imports.add(name)
+        self.needs.add(f"declare {result} @{name}({', '.join(x.type for x in arguments)})")
+        text = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        if result != "void":
+            return self.emit(result, 1, text)
+        self.do(text)
+        return Value(self, result, 1, "poison")
 
     def label(self, stem: str) -> str:
         self._count += 1

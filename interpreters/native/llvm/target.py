@@ -1,7 +1,6 @@
-"""The CPU that code is generated for, and LLVM's compiler for it."""
+"""The CPU that code is generated for."""
 
 import os
-import weakref
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -52,6 +51,10 @@ class Target:
     def converts_f16(self) -> bool:
         return self.is_arm or "f16c" in self.features
 
+    def __repr__(self) -> str:
+        """The same in every process, unlike that of a set."""
+        return repr((self.triple, self.cpu, sorted(self.features), self.threads))
+
     def lanes(self, bits: int = 32) -> int:
         return self.vector_bits // bits
 
@@ -99,6 +102,7 @@ def _host_features() -> dict[str, bool]:
         return {}
 
 
+@cache
 def host_target() -> Target:
     features = _host_features()
     present = frozenset(name for name, is_present in features.items() if is_present)
@@ -111,54 +115,3 @@ def named_target(cpu: str) -> Target:
     require(cpu in KNOWN_CPUS, "the CPU must be one of {}, not '{}'", ", ".join(KNOWN_CPUS), cpu)
     architecture = "aarch64" if "neon" in KNOWN_CPUS[cpu] else "x86_64"
     return Target(f"{architecture}-unknown-linux-gnu", cpu, KNOWN_CPUS[cpu], thread_count())
-
-
-def _prepared_module(text: str, machine: Any, context: Any, promoted: str | None) -> Any:
-    module = llvm.parse_assembly(text, context)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    if promoted:
-        passes = llvm.create_new_function_pass_manager()
-        passes.add_sroa_pass()
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
-        passes.run(module.get_function(promoted), builder)
-    return module
-
-
-def object_code(text: str, target: Target, *, promoted: str | None = None) -> bytes:
-    """What `MachineCode` would load, for a CPU that need not be this one."""
-    machine = target.machine()
-    with (
-        llvm.create_context() as context,
-        _prepared_module(text, machine, context, promoted) as module,
-    ):
-        code: bytes = machine.emit_object(module)
-    return code
-
-
-class MachineCode:
-    """LLVM IR, compiled and loaded. The code is freed with this object.
-
-    Without `is_hot` it compiles three times faster, by a route through LLVM that is only safe for
-    scalar code. The local variables of the function `promoted` become registers; no other pass
-    runs over the IR.
-    """
-
-    def __init__(
-        self, text: str, target: Target, *, is_hot: bool = True, promoted: str | None = None
-    ) -> None:
-        machine = target.machine(is_hot=is_hot)
-        # A context of its own, because LLVM's global one never lets go of a constant.
-        context = llvm.create_context()
-        module = _prepared_module(text, machine, context, promoted)
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        weakref.finalize(self, _free, self._engine, context).atexit = False
-
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
-
-
-def _free(engine: Any, context: Any) -> None:
-    # The engine's module lives in the context, so the engine must go first.
-    engine.close()
-    context.close()

@@ -67,7 +67,9 @@ class _Emitter:
             *map(self.scheduler.inside, self.folds),
         ]
         counts = Counter(node for nodes in passes for node in nodes if is_costly(node))
-        self.repeated = {node for node, count in counts.items() if count > 1}
+        self.repeated = {
+            node for node, count in counts.items() if count > 1 and node.element.bits >= 8
+        }
 
     def emit(self) -> Call:
         nest, function = self.nest, self.function
@@ -122,10 +124,12 @@ class _Emitter:
     def _outer_loops(self, scope: Scope, schedule: Schedule, depth: int) -> None:
         scope.hoist(self.nest.roots())
         bound, last = set(scope.counters), schedule.loops[depth - 1].var if depth else None
-        for store in self.nest.stores:
-            variables = store_vars(store.offset, store.value)
-            if variables <= bound and (last is None or last in variables):
-                scope.store(store)
+        scope.store_all(
+            store
+            for store in self.nest.stores
+            if (variables := store_vars(store.offset, store.value)) <= bound
+            and (last is None or last in variables)
+        )
         if depth < len(schedule.loops):
             loop = schedule.loops[depth]
 

@@ -6,7 +6,7 @@ of it does several neighbouring indices at once, one in each *lane* of the vecto
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from hlo_dialect.analysis.affine import Atom, Index, Quotient, Runtime, Var, vars_of
@@ -256,7 +256,32 @@ class Scope:
             )
         return vector
 
-    def store(self, store: Store) -> None:
+    def store_all(self, stores: Iterable[Store]) -> None:
+        """Those that fill the gaps between each other's lanes become one."""
+        by_place = {(store.buffer, store.offset): store for store in stores}
+        while by_place:
+            buffer, offset = next(iter(by_place))
+            stride = self._stride(offset) or 0
+            places = [(buffer, offset + gap) for gap in range(min(stride, len(by_place)))]
+            if stride > 1 and len(places) == stride and all(map(by_place.__contains__, places)):
+                self._store_interleaved([by_place.pop(place) for place in places])
+            else:
+                self._store(by_place.pop((buffer, offset)))
+
+    def _store_interleaved(self, stores: Sequence[Store]) -> None:
+        parts = [
+            arithmetic.to_memory(self.value(x), x.element).splat(self.lanes) for *_, x in stores
+        ]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+            parts = [x.shuffle(y, range(2 * x.lanes)) for x, y in pairs]
+        order = [
+            part * self.lanes + lane for lane in range(self.lanes) for part in range(len(stores))
+        ]
+        first = self.pointer(stores[0].buffer).offset(parts[0].scalar, self._sum(stores[0].offset))
+        first.store(parts[0].take(order))
+
+    def _store(self, store: Store) -> None:
         value = arithmetic.to_memory(self.value(store.value), store.value.element)
         scalar, stride = value.scalar, self._stride(store.offset)
         value = value if stride == 0 else value.splat(self.lanes)

@@ -6,41 +6,70 @@ branches, before an update in place. `buffer_sharing` then removes the copies th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.computations import root
+from hlo_dialect.computations import layouts_of, root
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import leaves, packed
 from hlo_dialect.interpreters.native.buffers import Buffer, Home
 from hlo_dialect.interpreters.native.kernels.kernel import Kernel
 from hlo_dialect.interpreters.native.kernels.registry import plan_kernel
 from hlo_dialect.interpreters.native.llvm.target import Target
+from hlo_dialect.interpreters.native.plan.donation import pair_donations
 from hlo_dialect.interpreters.native.plan.ordering import in_running_order
-from hlo_dialect.interpreters.native.steps import Copy, Interpret, Jump, Label, Program, Step
+from hlo_dialect.interpreters.native.steps import Call, Copy, Interpret, Jump, Label, Program, Step
 from hlo_dialect.ops.base import blame, defining_op, has_side_effects
 from hlo_dialect.ops.values import BarrierOp
-from hlo_dialect.values.element_types import ElementType
 from hlo_dialect.values.literals import ELIDED, Literal
 from hlo_dialect.values.shapes import Shape, shape_of
 
 _RENAMING = (ops.ReshapeOp, ops.CopyOp, BarrierOp)
+_REINTERPRETING = (ops.BitcastOp, ops.BitcastConvertOp)
 
 
-def build_program(entry: Block, target: Target) -> Program:
-    builder = _Builder(target)
+def build_program(
+    entry: Block,
+    target: Target,
+    *,
+    donate: Collection[int] = (),
+    on_call: Callable[[Call], None] = lambda step: None,
+) -> Program:
+    """The parameters in `donate` may hold results. `on_call` is told of each kernel at once."""
+    builder, result = _Builder(target, on_call), root(entry)
     arguments = [_new_buffers(shape_of(p), None, Home.ARGUMENT) for p in entry.args]
-    returned = leaves(builder.block(entry, arguments))
-    results = _flat(_new_buffers(shape_of(root(entry)), defining_op(root(entry)), Home.RESULT))
-    builder.copy(returned, results)
+    returned = _flat(builder.block(entry, arguments))
+    results = _flat(_new_buffers(shape_of(result), defining_op(result), Home.RESULT))
+    donated = {
+        buffer: leaf
+        for number in sorted(donate)
+        for buffer, leaf in zip(
+            _flat(arguments[number]), shape_of(entry.args[number]).leaves(), strict=True
+        )
+        if leaf.nbytes
+    }
+    wanted = list(zip(returned, shape_of(result).leaves(), strict=True))
+    for position, buffer in pair_donations(builder.steps, donated, wanted).items():
+        buffer.home, results[position] = Home.RESULT, buffer
+    (builder.copy_all_at_once if donated else builder.copy)(returned, results)
     return Program(builder.steps, _flat(tuple(arguments)), results)
 
 
-def _elements(shape: Shape) -> list[ElementType]:
-    return [leaf.element for leaf in shape.leaves()]
+def _keeps_bytes(op: ops.HloOp) -> bool:
+    """Whether its result is its operand's memory under another shape."""
+    if not isinstance(op, _RENAMING + _REINTERPRETING):
+        return False
+    old, new = op.operand_shapes[0], op.shape
+    if isinstance(op, _RENAMING):
+        return [leaf.element for leaf in old.leaves()] == [leaf.element for leaf in new.leaves()]
+    # A narrower element takes a byte here, though a bitcast sees it as packed.
+    fills_bytes = all(each.is_array and each.element.bits >= 8 for each in (old, new))
+    return (
+        fills_bytes and old.nbytes == new.nbytes and not any(map(layouts_of, (op.result, *op.args)))
+    )
 
 
 def _flat(value: Any) -> list[Buffer]:
@@ -60,8 +89,8 @@ def _constant(literal: Literal) -> Any:
 
 
 class _Builder:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, on_call: Callable[[Call], None]) -> None:
+        self.target, self.on_call = target, on_call
         self.steps: list[Step] = []
         self.depth = 0
 
@@ -77,12 +106,19 @@ class _Builder:
             if source is not target and target.nbytes:
                 self.steps.append(Copy([source], [target], depth=self.depth, op=target.op))
 
+    def copy_all_at_once(self, sources: Sequence[Buffer], targets: Sequence[Buffer]) -> None:
+        """By way of temporaries, since the sources may be the targets in another order."""
+        moves = [pair for pair in zip(sources, targets, strict=True) if pair[0] is not pair[1]]
+        between = [Buffer(target.nbytes, op=target.op) for _, target in moves]
+        self.copy([source for source, _ in moves], between)
+        self.copy(between, [target for _, target in moves])
+
     def instruction(self, op: ops.HloOp, operands: list[Any]) -> Any:
         if isinstance(op, ops.TupleOp):
             return tuple(operands)
         if isinstance(op, ops.GetTupleElementOp):
             return operands[0][op.index]
-        if isinstance(op, _RENAMING) and _elements(op.shape) == _elements(op.operand_shapes[0]):
+        if _keeps_bytes(op):
             return operands[0]
         if isinstance(op, ops.ConstantOp):
             if op.literal.is_elided:
@@ -98,6 +134,8 @@ class _Builder:
             for step in steps or [Interpret(_flat(tuple(operands)), _flat(result))]:
                 step.op, step.depth = op, self.depth
                 self.steps.append(step)
+                if isinstance(step, Call):
+                    self.on_call(step)
         return result
 
     def generated(
@@ -114,11 +152,7 @@ class _Builder:
         self.steps.append(head)
         self.depth += 1
         self.steps += [Jump([self.block(op.condition_block(), [state])], targets=[body, end]), body]
-        moves = zip(_flat(self.block(op.body_block, [state])), _flat(state), strict=True)
-        # By way of temporaries, since the next state may be the old one in another order.
-        changed = [(new, Buffer(old.nbytes, op=op), old) for new, old in moves if new is not old]
-        self.copy([new for new, _, _ in changed], [between for _, between, _ in changed])
-        self.copy([between for _, between, _ in changed], [old for _, _, old in changed])
+        self.copy_all_at_once(_flat(self.block(op.body_block, [state])), _flat(state))
         self.steps += [Jump(targets=[head], ends_trip=True, op=op), end]
         self.depth -= 1
         return state

@@ -1,4 +1,4 @@
-"""The LLVM module of a program: its kernels, and the function that runs the steps.
+"""The function that runs a program's steps, in LLVM IR.
 
 `run` can return to Python at any step and be resumed there. It does so for an op that the
 interpreter must run, and now and then in long work, which is what lets Ctrl-C through.
@@ -9,12 +9,13 @@ which LLVM keeps in registers. Those go to their place in memory only for whoeve
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
 from hlo_dialect.interpreters.native.buffers import Buffer, Home
-from hlo_dialect.interpreters.native.llvm.assembler import Function, Value
+from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
+from hlo_dialect.interpreters.native.plan.arena import DATA_FIELD
 from hlo_dialect.interpreters.native.plan.buffer_sharing import Slot
 from hlo_dialect.interpreters.native.steps import (
     Call,
@@ -51,7 +52,9 @@ _COUNTERS = (Context.FUEL, Context.TRIPS, Context.MOST_TRIPS)
 
 
 class Driver(NamedTuple):
+    # It defines `run`, and begins with its `needs`.
     text: str
+    needs: set[str]
     # The buffer whose address each entry of the table must hold, after the context.
     table: list[Buffer]
     # `run` gives 0 at the end, or n after `pauses[n - 1]`; it resumes there when it is given n.
@@ -59,25 +62,39 @@ class Driver(NamedTuple):
     has_loops: bool
 
 
+class Kernels:
+    """Names the functions that the driver calls. Equal ones get one name."""
+
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}
+        self._by_function: dict[Function, str] = {}
+
+    def define(self, step: Call, text: str) -> None:
+        """Take the LLVM IR of a kernel that is new."""
+        raise NotImplementedError
+
+    def add(self, step: Call) -> None:
+        if _is_inlined(step) or step.function in self._by_function:
+            return
+        prologue = []
+        for number in range(len(step.buffers)):
+            buffer = buffer_parameter(step.function, number).name
+            prologue.append(f"  {buffer}.place = getelementptr ptr, ptr %buffers, i64 {number}")
+            prologue.append(f"  {buffer} = load ptr, ptr {buffer}.place")
+        if (body := step.function.text(prologue)) not in self.names:
+            name = self.names[body] = step.library_name or f"kernel{len(self.names)}"
+            self.define(step, _defined(f"void @{name}(ptr %buffers, i64 %task)", body, is_hot=True))
+        self._by_function[step.function] = self.names[body]
+
+    def name_of(self, step: Call) -> str:
+        self.add(step)
+        return self._by_function[step.function]
+
+
 def write_driver(
-    program: Program,
-    slots: Mapping[Buffer, Slot],
-    *,
-    pause_always: bool = False,
-    link: Callable[[Call], int] | None = None,
+    program: Program, slots: Mapping[Buffer, Slot], kernels: Kernels, *, pause_always: bool = False
 ) -> Driver:
-    """`link` gives the address of a kernel that `is_library`. Without it, those are written too."""
-    return _Writer(slots, pause_always, link).write(program)
-
-
-def kernel_text(linkage: str, name: str, step: Call) -> str:
-    prologue = []
-    for number in range(len(step.buffers)):
-        buffer = buffer_parameter(step.function, number).name
-        prologue.append(f"  {buffer}.place = getelementptr ptr, ptr %buffers, i64 {number}")
-        prologue.append(f"  {buffer} = load ptr, ptr {buffer}.place")
-    signature = f"{linkage} void @{name}(ptr %buffers, i64 %task)"
-    return _defined(signature, step.function.text(prologue), is_hot=True)
+    return _Writer(slots, pause_always, kernels).write(program)
 
 
 def _defined(signature: str, body: str, *, is_hot: bool) -> str:
@@ -96,12 +113,9 @@ def _is_inlined(step: Step) -> bool:
 
 
 class _Writer:
-    def __init__(
-        self, slots: Mapping[Buffer, Slot], pause_always: bool, link: Callable[[Call], int] | None
-    ) -> None:
-        self.slots, self.pause_always, self.link = slots, pause_always, link
+    def __init__(self, slots: Mapping[Buffer, Slot], pause_always: bool, kernels: Kernels) -> None:
+        self.slots, self.pause_always, self.kernels = slots, pause_always, kernels
         self.function = Function()
-        self.kernels: dict[str, tuple[str, Call]] = {}
         self.needs: set[str] = set()
         self.table: list[Buffer] = []
         self.pauses: list[Step] = []
@@ -126,20 +140,44 @@ class _Writer:
         for each, variable in self.counters.items():
             variable.store(self.field(each).load("i64"))
         function.jump("dispatch")
-        function.begin("start")
+        function.begin("steps")
         for step in steps:
             self.step(step)
         function.do("ret i32 0")
+        function.begin("start")
+        self.counters[Context.FUEL].store(function.constant("i64", FUEL))
+        self.counters[Context.TRIPS].store(function.constant("i64", 0))
+        self.fill_in_arrays(list(dict.fromkeys([*program.arguments, *program.results])))
+        function.jump("steps")
         function.begin("dispatch")
         cases = " ".join(f"i32 {n}, label %resume{n}" for n in range(1, len(self.pauses) + 1))
         function.do(f"switch i32 %resume, label %start [{cases}]")
-        kernels = [kernel_text("internal", name, step) for name, step in self.kernels.values()]
         has_loops = any(step.depth for step in steps)
         run = _defined("i32 @run(ptr %table, i32 %resume)", function.text(), is_hot=has_loops)
-        text = "\n".join([*sorted(self.needs), *kernels, run])
-        return Driver(text, self.table, self.pauses, has_loops)
+        text = "\n".join([*sorted(self.needs), run])
+        return Driver(text, self.needs, self.table, self.pauses, has_loops)
 
-    def field(self, position: int) -> Value:
+    def fill_in_arrays(self, passed: Sequence[Buffer]) -> None:
+        """After the table's entries stand the NumPy arrays of this call. Enter their data."""
+        function, after = self.function, len(Context) + len(self.table)
+        fields = {buffer: after + number for number, buffer in enumerate(passed)}
+        moves = [
+            f"i32 {len(Context) + entry}, i32 {fields[home]}"
+            for entry, buffer in enumerate(self.table)
+            if (home := self.slots[buffer].buffer) in fields
+        ]
+        if not moves:
+            return
+        self.needs.add(f"@moves = private constant [{2 * len(moves)} x i32] [{', '.join(moves)}]")
+
+        def move(position: Value, _: Carried) -> None:
+            pair = function.parameter("ptr", "@moves").offset("i32", position)
+            entry, array = (self.field(pair.offset("i32", n).load("i32")) for n in range(2))
+            entry.store(array.load("ptr").offset("i8", DATA_FIELD).load("ptr"))
+
+        function.loop(0, 2 * len(moves), 2, move)
+
+    def field(self, position: Value | int) -> Value:
         return self.function.parameter("ptr", "%table").offset("i64", position)
 
     def entries(self, buffers: Iterable[Buffer]) -> Value:
@@ -152,15 +190,12 @@ class _Writer:
         """Where its contents are for code in `run` itself."""
         return self.locals.get(self.slots[buffer]) or self.entries([buffer]).load("ptr")
 
-    def copy(self, target: Value, source: Value, nbytes: int) -> None:
-        self.function.do(f"call void @llvm.memcpy({target}, {source}, i64 {nbytes}, i1 false)")
-
     def transfer(self, slots: Iterable[Slot], *, to_memory: bool) -> None:
         for slot in dict.fromkeys(slots):
             if local := self.locals.get(slot):
                 memory = self.entries([slot.buffer]).load("ptr")
                 target, source = (memory, local) if to_memory else (local, memory)
-                self.copy(target, source, slot.buffer.nbytes)
+                target.copy_from(source, slot.buffer.nbytes)
 
     def step(self, step: Step) -> None:
         function = self.function
@@ -173,7 +208,7 @@ class _Writer:
             function.begin(function.label("unreached"))
         elif isinstance(step, Copy):
             target, source = map(self.address, step.buffers)
-            self.copy(target, source, step.writes[0].nbytes)
+            target.copy_from(source, step.writes[0].nbytes)
             self.cost += step.writes[0].nbytes / _BYTES_PER_CYCLE
         elif isinstance(step, Call):
             self.call(step)
@@ -204,9 +239,9 @@ class _Writer:
 
     def call(self, step: Call) -> None:
         function = self.function
-        self.needs |= step.function.needs
         self.cost += step.cost + _CALL_COST
         if _is_inlined(step):
+            self.needs |= step.function.needs
             arguments = {
                 buffer_parameter(function, number).name: self.address(buffer)
                 for number, buffer in enumerate(step.buffers)
@@ -214,7 +249,7 @@ class _Writer:
             function.inline(step.function, arguments | {"%task": function.constant("i64", 0)})
             return
         self.transfer((self.slots[buffer] for buffer in step.reads), to_memory=True)
-        kernel, buffers = self.kernel(step), self.entries(step.buffers)
+        kernel, buffers = f"@{self.kernels.name_of(step)}", self.entries(step.buffers)
         if step.tasks == 1 or not step.is_parallel:
             function.loop(
                 0,
@@ -226,14 +261,6 @@ class _Writer:
             parallel_for = self.field(Context.PARALLEL_FOR).load("ptr")
             function.do(f"call void {parallel_for.name}(ptr {kernel}, {buffers}, i64 {step.tasks})")
         self.transfer((self.slots[buffer] for buffer in step.writes), to_memory=False)
-
-    def kernel(self, step: Call) -> str:
-        if step.is_library and self.link:
-            return f"inttoptr (i64 {self.link(step)} to ptr)"
-        name, _ = self.kernels.setdefault(
-            step.function.text(), (f"kernel{len(self.kernels)}", step)
-        )
-        return f"@{name}"
 
     def jump(self, step: Jump) -> None:
         function, labels = self.function, [self.labels[label] for label in step.targets]

@@ -12,7 +12,12 @@ import os
 import sys
 import threading
 
-from hlo_dialect.interpreters.native.llvm.target import MachineCode, host_target, thread_count
+from hlo_dialect.interpreters.native.llvm.machine_code import (
+    MachineCode,
+    object_code,
+    python_function,
+)
+from hlo_dialect.interpreters.native.llvm.target import host_target, thread_count
 
 # The pool is an array of 64-bit fields. Those that threads fight over have a cache line each.
 # The first says whether a caller owns the pool.
@@ -151,10 +156,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_pool)
 
 
-def _python_function(name: str, result: type | None, *parameters: type) -> ctypes._FuncPointer:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 def _pointer_to(function: object) -> str:
     return f"inttoptr (i64 {ctypes.cast(function, ctypes.c_void_p).value} to ptr)"  # type: ignore[arg-type]
 
@@ -162,7 +163,7 @@ def _pointer_to(function: object) -> str:
 def _start_pool(threads: int) -> int:
     pointer = ctypes.c_void_p
     fields = (ctypes.c_uint64 * (_FIRST_WORKER + threads * _WORKER_FIELDS))()
-    acquire = _python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)
+    acquire = python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)
     if sys.platform == "win32":
         yield_ = ctypes.windll.kernel32.SwitchToThread
     else:
@@ -170,7 +171,7 @@ def _start_pool(threads: int) -> int:
     text = _RUNTIME.format(
         pool=_pointer_to(fields),
         acquire=_pointer_to(acquire),
-        release=_pointer_to(_python_function("PyThread_release_lock", None, pointer)),
+        release=_pointer_to(python_function("PyThread_release_lock", None, pointer)),
         yield_=_pointer_to(yield_),
         **{
             "unclaimed": _UNCLAIMED,
@@ -181,14 +182,14 @@ def _start_pool(threads: int) -> int:
         **{"tasks": _TASKS, "first_worker": _FIRST_WORKER, "worker_fields": _WORKER_FIELDS},
         **{"patience": _PATIENCE, "threads": threads},
     )
-    code = MachineCode(text, host_target(), is_hot=False)
+    code = MachineCode([object_code(text, host_target(), is_hot=False)], host_target())
     # The threads never end, so what they use must outlive the interpreter's shutdown.
-    _python_function("Py_IncRef", None, ctypes.py_object)((fields, code))
-    start_thread = _python_function("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
+    python_function("Py_IncRef", None, ctypes.py_object)((fields, code))
+    start_thread = python_function("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
     for worker in range(
         _FIRST_WORKER, _FIRST_WORKER + (threads - 1) * _WORKER_FIELDS, _WORKER_FIELDS
     ):
-        fields[worker + 1] = _python_function("PyThread_allocate_lock", pointer)()
+        fields[worker + 1] = python_function("PyThread_allocate_lock", pointer)()
         acquire(fields[worker + 1], 0)
         start_thread(code.address("worker"), ctypes.addressof(fields) + 8 * worker)
     return code.address("parallel_for")

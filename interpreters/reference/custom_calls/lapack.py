@@ -141,15 +141,20 @@ def _gtsv_perturbed(options: Options, *system: Array) -> Any:
     return [_lapack("gttrs", b)(lower, pivots, *upper, order, b)[0][:size] if b.size else None]
 
 
+def options_of(op: ops.HloOp) -> Options:
+    """From the backend config, where a letter stands as its number."""
+    config = get_attribute(op.result, "backend_config") or ""
+    return {
+        key: chr(int(value)) if value.isdigit() else value
+        for key, value in re.findall(r"(\w+)\s*=\s*(\d{1,3}|true|false)\b", config)
+    }
+
+
 def _batched(routine: Routine, rank: int) -> Callable[..., Any]:
     """A custom call that applies `routine` to each of a batch; `rank` is the first operand's."""
 
     def run(op: ops.CustomCallOp, *operands: Array) -> Any:
-        config = get_attribute(op.result, "backend_config") or ""
-        options = {
-            key: chr(int(value)) if value.isdigit() else value
-            for key, value in re.findall(r"(\w+)\s*=\s*(\d{1,3}|true|false)\b", config)
-        }
+        options = options_of(op)
         results = [np.zeros(leaf.dims, leaf.element.dtype) for leaf in op.shape.leaves()]
         has_work = any(operand.size for operand in operands)
         for index in np.ndindex(*operands[0].shape[:-rank]) if has_work else ():

@@ -69,6 +69,7 @@ _REGISTRY: dict[str, CustomCall] = {
     **LAPACK_CALLS,
     **dict.fromkeys(MARKERS, _marker),
 }
+_BUILT_IN = dict(_REGISTRY)
 # Calls that run a module of their own. Each is given the run's state first, for its limits.
 NESTED_RUNS: dict[str, Callable[..., Any]] = {}
 
@@ -94,6 +95,15 @@ def is_idle_callback(op: object) -> TypeGuard[ops.CustomCallOp]:
 def warn_of_skipping(op: ops.CustomCallOp) -> None:
     message = f"skipping {describe(op)}, a host callback that returns nothing"
     warnings.warn(message, HloWarning, 1)
+
+
+def is_built_in(target: str) -> bool:
+    """Whether it is one of ours, which the user has not replaced."""
+    return target in _BUILT_IN and _REGISTRY[target] is _BUILT_IN[target]
+
+
+def replaced_targets() -> list[str]:
+    return [target for target in _BUILT_IN if not is_built_in(target)]
 
 
 @semantics(ops.CustomCallOp)

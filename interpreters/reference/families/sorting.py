@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from xdsl.interpreter import Interpreter
-from xdsl.ir import BlockArgument, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.computations import root
+from hlo_dialect.analysis.sort_keys import sort_keys
 from hlo_dialect.interpreters.reference.applying import Applied
 from hlo_dialect.interpreters.reference.live_arrays import sliceable
 from hlo_dialect.interpreters.reference.numerics import order_key, ordered_bits, widened
 from hlo_dialect.interpreters.reference.semantics import semantics
-from hlo_dialect.ops.base import defining_op
-from hlo_dialect.structure import op_key
 from hlo_dialect.values.element_types import Array
-
-# Comparators larger than this are not searched for keys.
-_LARGEST_KEY = 200
 
 
 @semantics(ops.SortOp)
@@ -65,16 +58,9 @@ def _order(keys: Sequence[Array], count: int | None = None) -> Array:
     return packed.view(np.int64)
 
 
-class _Key(NamedTuple):
-    value: SSAValue
-    is_descending: bool
-    order: str
-
-
 def _keys(less: Applied, rows: Sequence[Array]) -> list[Array] | None:
     """Arrays to sort by, if the comparator compares some function of each side."""
-    small = less.at_once and len(less.block.ops) <= _LARGEST_KEY
-    found = _find_keys(root(less.block)) if small else None
+    found = sort_keys(less.block) if less.at_once else None
     if found is None:
         return None
     values = less.values([x for x in rows for _ in range(2)], only=[key.value for key in found])
@@ -90,40 +76,6 @@ def _keys(less: Applied, rows: Sequence[Array]) -> list[Array] | None:
             array = array + 0  # Makes -0 equal to +0.
         keys.append(~ordered_bits(array) if key.is_descending else ordered_bits(array))
     return keys
-
-
-def _find_keys(less: SSAValue) -> list[_Key] | None:
-    """Matches `key(a) < key(b)`, and `that or (key(a) == key(b) and ...)` for several keys."""
-    op = defining_op(less)
-    if isinstance(op, ops.CompareOp) and op.direction not in ("EQ", "NE"):
-        for key, other, swapped in ((op.lhs, op.rhs, False), (op.rhs, op.lhs, True)):
-            if _mirrors(key, other, set()):
-                return [_Key(key, op.direction.startswith("G") != swapped, op.float_order)]
-    if isinstance(op, ops.OrOp) and isinstance(tie := defining_op(op.rhs), ops.AndOp):
-        first, equal = defining_op(op.lhs), defining_op(tie.lhs)
-        if (
-            isinstance(first, ops.CompareOp)
-            and isinstance(equal, ops.CompareOp)
-            and (first.direction in ("LT", "GT") and equal.direction == "EQ")
-            and (first.args, first.float_order) == (equal.args, equal.float_order)
-        ):
-            head, rest = _find_keys(op.lhs), _find_keys(tie.rhs)
-            return head + rest if head and rest else None
-    return None
-
-
-def _mirrors(left: SSAValue, right: SSAValue, proven: set[tuple[SSAValue, SSAValue]]) -> bool:
-    """Whether `right` is to the odd parameters what `left` is to the even ones."""
-    if isinstance(left, BlockArgument) and isinstance(right, BlockArgument):
-        return left.index % 2 == 0 and right.index == left.index + 1
-    if (left, right) not in proven:
-        a, b = defining_op(left), defining_op(right)
-        if a is None or b is None or op_key(a, len(a.args)) != op_key(b, len(b.args)):
-            return False
-        if not all(_mirrors(*pair, proven) for pair in zip(a.args, b.args, strict=True)):
-            return False
-        proven.add((left, right))
-    return True
 
 
 def _network_order(less: Applied, rows: Sequence[Array]) -> Array:

@@ -63,3 +63,11 @@ def after_passes(module, pipeline, *arguments, tolerance=0.0):
     for each in (rewritten, hlo.parse(hlo.to_hlo_text(rewritten))):
         assert_same(hlo.evaluate(each, *arguments), expected, tolerance)
     return rewritten
+
+
+def all_native(module, *arguments):
+    """As `native`, but it fails if any instruction would run in Python."""
+    function = hlo.compile(module)
+    pauses = (pause for pause in function.image.pauses if pause.operands is not None)
+    assert [pause.culprit.description for pause in pauses] == []
+    return function(*arguments)

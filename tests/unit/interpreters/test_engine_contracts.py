@@ -153,7 +153,7 @@ def test_a_loop_updates_its_state_in_place():
     )
     x = np.arange(100000, dtype="f4")
     assert_same(function(x)[1], np.concatenate([np.roll(x[:1001], -1), x[1001:]]))
-    assert function.arena_bytes < 1000
+    assert function.image.arena_bytes < 1000
 
 
 def test_machine_code_is_freed_with_the_function():

@@ -9,9 +9,9 @@ from support import assert_same, entry_module, opcodes
 
 import hlo_dialect as hlo
 from hlo_dialect.interpreters.arguments import leaves
-from hlo_dialect.interpreters.native.runtime.engine import Executable
 from hlo_dialect.interpreters.random_inputs import random_arguments, special_arguments
-from hlo_dialect.tools.engines.compiler import prepared
+from hlo_dialect.passes.lowering.for_native.pipeline import prepared
+from hlo_dialect.tools.engines.native_function import Settings, native_function
 
 
 def traced(function, *shapes):
@@ -80,7 +80,7 @@ def small_and_large_state(small, large):
 def test_state_in_registers_survives_pauses_and_calls(pauses_at_each_step):
     module = traced(small_and_large_state, (3,), (7, 9000))
     arguments = random_arguments(module)
-    run = Executable(prepared(module), profile=pauses_at_each_step)
+    run = native_function(module, Settings(profile=pauses_at_each_step))
     assert_same(run(*arguments), hlo.evaluate(module, *arguments))
 
 

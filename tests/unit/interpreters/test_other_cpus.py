@@ -12,16 +12,17 @@ from support import assert_same, entry_module, native, reducer
 
 import hlo_dialect as hlo
 from hlo_dialect.interpreters.native.llvm.arithmetic import is_generated
+from hlo_dialect.interpreters.native.llvm.machine_code import object_code
 from hlo_dialect.interpreters.native.llvm.target import (
     KNOWN_CPUS,
     Target,
     host_target,
     named_target,
-    object_code,
 )
-from hlo_dialect.interpreters.native.runtime.engine import Executable, to_llvm
+from hlo_dialect.interpreters.native.runtime.engine import Executable
+from hlo_dialect.interpreters.native.runtime.image import build_image, to_llvm
 from hlo_dialect.interpreters.random_inputs import random_arguments
-from hlo_dialect.tools.engines.compiler import prepared
+from hlo_dialect.passes.lowering.for_native.pipeline import prepared
 from hlo_dialect.values.element_types import ARRAY_TYPES
 
 TARGETS = {
@@ -47,7 +48,8 @@ def check(module, arguments, target):
     """A fault in LLVM ends the process, which fails the test."""
     fused, host = prepared(module, target), host_target()
     if target.triple == host.triple and target.features <= host.features:
-        assert_same(Executable(fused, target=target)(*arguments), hlo.evaluate(module, *arguments))
+        run = Executable(build_image(fused, target), lambda: fused)
+        assert_same(run(*arguments), hlo.evaluate(module, *arguments))
     else:
         assert len(object_code(to_llvm(fused, target), target, promoted="run")) > 200
 

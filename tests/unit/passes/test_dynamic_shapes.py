@@ -36,7 +36,7 @@ def test_one_compilation_takes_every_size(monkeypatch):
         back = reverse(flat), dimensions={0} r = tuple(tuple(x), back)""")
     everywhere(module, (X.reshape(3, 2), 0, None))
     run = hlo.compile(module)
-    monkeypatch.setattr(compiler, "Executable", None)
+    monkeypatch.setattr(compiler, "native_function", None)
     monkeypatch.setattr(ReferenceInterpreter, "run", None)
     results = []
     for dims in np.ndindex(5, 4):

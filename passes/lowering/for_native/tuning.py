@@ -1,4 +1,4 @@
-"""Rewrites that suit the native engine's kernels. They use the freedom of order in a reduction."""
+"""Loops and reductions in forms that suit the kernels, by the freedom of order in a reduction."""
 
 from __future__ import annotations
 
@@ -15,9 +15,7 @@ from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.loops.loop_unroller import LoopUnroller
 from hlo_dialect.passes.simplify.tuple_simplifier import element_of_tuple
 from hlo_dialect.rounding import ceil_div
-from hlo_dialect.values.element_types import F32, F64
-from hlo_dialect.values.geometry import PadDim
-from hlo_dialect.values.shapes import shape_of
+from hlo_dialect.values.element_types import F32
 
 # A reduction of fewer elements is not worth threads, and fits the cache anyway.
 _LARGE_REDUCTION = 1 << 17
@@ -42,35 +40,6 @@ def unroll_for_fusion(op: ops.LoopOp, b: Rewrite) -> SSAValue | None:
         if inner.regions or (is_large and not isinstance(inner, _ELEMENT_BY_ELEMENT)):
             return None
     return _SHORT_LOOPS.unroll(op, b)
-
-
-@rule(ops.DotOp, ops.ConvolutionOp)
-def widen_product(op: ops.DotOp | ops.ConvolutionOp, b: Rewrite) -> SSAValue | None:
-    """Tiles multiply f32 or f64 alone, so other types are converted around the product."""
-    elements = {op.shape.element, *(shape.element for shape in op.operand_shapes)}
-    wide = F64 if F64 in elements else F32
-    if (
-        elements == {wide}
-        or any(each.is_complex for each in elements)
-        or kind_of(op) is not Kind.MATRIX_PRODUCT
-    ):
-        return None
-    operands = (b.cast(operand, wide) for operand in op.args)
-    product = b.like(op, *operands, shape=op.shape.with_element(wide))
-    return b.cast(product, op.shape.element)
-
-
-@rule(ops.ConvolutionOp)
-def pad_explicitly(op: ops.ConvolutionOp, b: Rewrite) -> SSAValue | None:
-    """convolution(x, padded window) => convolution(pad(x), plain window)"""
-    image = shape_of(op.lhs)
-    if not any(any(dim.padding) for dim in op.window) or kind_of(op) is Kind.OTHER:
-        return None
-    by_dim = dict(zip(op.dim_labels.input_spatial, op.window, strict=True))
-    padding = [by_dim[d].padding if d in by_dim else PadDim() for d in range(image.rank)]
-    padded = b.pad(op.lhs, b.constant(0, image.element), padding=padding)
-    window = [dim._replace(low=0, high=0, base_dilation=1) for dim in op.window]
-    return b.like(op, padded, op.rhs, shape=op.shape, window=window)
 
 
 @rule(ops.ReduceOp)
@@ -121,4 +90,4 @@ def _part_length(size: int, wanted: int) -> int:
     return next((n for n in range(wanted, 4 * wanted) if size % n == 0), wanted)
 
 
-RULES = (unroll_for_fusion, element_of_tuple, widen_product, pad_explicitly, split_reduction)
+RULES = (unroll_for_fusion, element_of_tuple, split_reduction)

@@ -1,0 +1,177 @@
+"""Calls SciPy's LAPACK through its C entry points, once for each system of a batch."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from hlo_dialect.interpreters.native.buffers import Buffer
+from hlo_dialect.interpreters.native.kernels.kernel import Kernel
+from hlo_dialect.interpreters.native.kernels.lapack_routines import (
+    Argument,
+    Data,
+    LapackCall,
+    One,
+    Workspace,
+    lapack_call,
+)
+from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
+from hlo_dialect.interpreters.native.llvm.machine_code import imported_address
+from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
+from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
+from hlo_dialect.rounding import ceil_div, round_up
+from hlo_dialect.values.element_types import Array
+
+# On larger matrices OpenBLAS uses threads of its own.
+_LARGEST_IN_PARALLEL = 96
+_CALL_COST = 1000
+_ALIGNMENT = 64
+# A transposition goes by strips of this many columns, which keeps its cache lines at hand.
+_STRIP = 16
+# A size comes back as a float, which may have rounded it down.
+_SIZE_MARGIN = 1 + 2**-20
+
+
+def plan_lapack(kernel: Kernel) -> list[Call] | None:
+    if (call := lapack_call(kernel.op)) is None:
+        return None
+    side = max(call.operands[0].dims[-2:])
+    cost = call.batch * (_CALL_COST + call.operands[0].size // call.batch * side)
+    wanted = (
+        min(cost // SMALLEST_TASK, kernel.target.threads) if side <= _LARGEST_IN_PARALLEL else 1
+    )
+    task_systems = ceil_div(call.batch, max(wanted, 1))
+    tasks = ceil_div(call.batch, task_systems)
+    writer = _Writer(call)
+    function = writer.function
+    first = function.parameter("i64", "%task") * task_systems
+    function.loop(first, (first + task_systems).intrinsic("umin", call.batch), 1, writer.system)
+    function.do("ret void")
+    written = [*kernel.outputs, Buffer(tasks * writer.room_bytes, op=kernel.op)]
+    buffers = [*written, *kernel.operands, Buffer.constant(writer.scalars)]
+    return [Call(kernel.operands, written, function, buffers, tasks, cost, kind=call.routine)]
+
+
+def _entry_point(call: LapackCall) -> str:
+    return f"scipy.linalg.cython_{'blas' if call.name == 'trsm' else 'lapack'}.{call.routine}"
+
+
+def _scalar(argument: str | int | One, call: LapackCall) -> Array:
+    """Its bytes, in room for any scalar."""
+    if isinstance(argument, One):
+        spelled = np.ones(1, call.element.dtype).tobytes()
+    else:
+        spelled = argument.encode() if isinstance(argument, str) else np.int32(argument).tobytes()
+    return np.frombuffer(spelled.ljust(np.dtype(np.complex128).itemsize, b"\0"), np.uint8).copy()
+
+
+def _with_room(call: LapackCall) -> Iterator[str | int | One | Data]:
+    """The arguments, with workspaces of the sizes that the routine asks for when given -1."""
+    asked: list[list[Array]] = []
+    for each in call.arguments:
+        room = _scalar(0 if isinstance(each, Data | Workspace) else each, call)
+        asked.append([room, _scalar(-1, call)] if isinstance(each, Workspace) else [room])
+    if any(isinstance(each, Workspace) for each in call.arguments):
+        addresses = [array.ctypes.data for arrays in asked for array in arrays]
+        signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(addresses))
+        signature(imported_address(_entry_point(call)))(*addresses)
+    each_argument: Argument
+    for each_argument, (answer, *_) in zip(call.arguments, asked, strict=True):
+        if isinstance(each_argument, Workspace):
+            size = float(answer.view(each_argument.element.dtype)[0].real)
+            yield from (Data(each_argument.element, count := int(size * _SIZE_MARGIN) + 1), count)
+        else:
+            yield each_argument
+
+
+class _Writer:
+    def __init__(self, call: LapackCall) -> None:
+        self.call, self.function = call, Function()
+        self.arguments = list(_with_room(call))
+        self.scalars = np.stack(
+            [_scalar(0 if isinstance(x, Data) else x, call) for x in self.arguments]
+        )
+        buffers = map(
+            partial(buffer_parameter, self.function),
+            range(len(call.results) + len(call.operands) + 2),
+        )
+        self.results = [next(buffers) for _ in call.results]
+        self.all_room = next(buffers)
+        *self.operands, self.constants = buffers
+        # Where each array that is no operand or result lies, in a task's room.
+        self.places: dict[int, int] = {}
+        self.room_bytes = 0
+        for position, data in enumerate(self.arguments):
+            if (
+                isinstance(data, Data)
+                and not data.is_read_only
+                and (data.rows or data.result is None)
+            ):
+                self.places[position] = self.room_bytes
+                self.room_bytes += round_up(_nbytes(data) + 1, _ALIGNMENT)
+
+    def system(self, number: Value, _: Carried) -> None:
+        call = self.call
+        room = self.all_room.offset("i8", self.function.parameter("i64", "%task") * self.room_bytes)
+
+        def own_part(array: Value, nbytes: int) -> Value:
+            return array.offset("i8", number * nbytes)
+
+        filled = {x.result for x in self.arguments if isinstance(x, Data) and x.source is not None}
+        for position, (array, shape) in enumerate(zip(self.results, call.results, strict=True)):
+            if position not in filled:
+                own_part(array, shape.nbytes // call.batch).clear(shape.nbytes // call.batch)
+        addresses, finished = [], []
+        for position, data in enumerate(self.arguments):
+            if not isinstance(data, Data):
+                addresses.append(self.constants.offset("i8", position * self.scalars.shape[1]))
+                continue
+            source = (
+                None if data.source is None else own_part(self.operands[data.source], _nbytes(data))
+            )
+            result = (
+                None if data.result is None else own_part(self.results[data.result], _nbytes(data))
+            )
+            home = (
+                room.offset("i8", self.places[position])
+                if position in self.places
+                else result or source
+            )
+            assert home is not None
+            if source and data.rows:
+                _transpose(source, home, data.rows, data.count // data.rows, data)
+            elif source and source is not home:
+                home.copy_from(source, _nbytes(data))
+            elif result and data.rows:
+                home.clear(_nbytes(data))
+            if result and data.rows:
+                finished.append((home, result, data.count // data.rows, data.rows, data))
+            addresses.append(home.offset("i8", data.start * data.element.itemsize))
+        self.function.call_imported(_entry_point(call), addresses)
+        for each in finished:
+            _transpose(*each)
+
+
+def _nbytes(data: Data) -> int:
+    return data.count * data.element.itemsize
+
+
+def _transpose(source: Value, target: Value, rows: int, columns: int, data: Data) -> None:
+    function, size = source.function, data.element.itemsize
+
+    def strip(first: Value, _: Carried) -> None:
+        last = (first + _STRIP).intrinsic("umin", columns)
+
+        def row(i: Value, _: Carried) -> None:
+            def element(j: Value, _: Carried) -> None:
+                place = target.offset("i8", (j * rows + i) * size)
+                place.copy_from(source.offset("i8", (i * columns + j) * size), size)
+
+            function.loop(first, last, 1, element)
+
+        function.loop(0, rows, 1, row)
+
+    function.loop(0, columns, _STRIP, strip)

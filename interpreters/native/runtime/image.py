@@ -1,0 +1,156 @@
+"""A compiled program as plain data, which can be pickled and loaded in another process."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Operation
+
+from hlo_dialect import ops
+from hlo_dialect.computations import entry, name_of, root
+from hlo_dialect.errors import HloError
+from hlo_dialect.interpreters.native.buffers import Buffer, Home
+from hlo_dialect.interpreters.native.interruption import ABANDONED_FLAG, LONG_KERNEL
+from hlo_dialect.interpreters.native.llvm.target import Target
+from hlo_dialect.interpreters.native.plan.arena import plan_arena
+from hlo_dialect.interpreters.native.plan.buffer_sharing import share_buffers
+from hlo_dialect.interpreters.native.plan.program import build_program
+from hlo_dialect.interpreters.native.runtime.code_generation import CodeGenerator
+from hlo_dialect.interpreters.native.runtime.driver import Kernels, write_driver
+from hlo_dialect.interpreters.native.steps import Call, Interpret, Step
+from hlo_dialect.ops.checks import describe
+from hlo_dialect.values.element_types import Array
+from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.xdsl_private import nested_ops
+
+
+class Place(NamedTuple):
+    """Where a buffer lies. The bases are each array that a call takes or makes, then the
+    constants, the arena and the flag that abandons a run.
+    """
+
+    base: int
+    offset: int
+    nbytes: int
+
+
+class Culprit(NamedTuple):
+    """As much of an instruction as an error needs."""
+
+    description: str
+    location: Attribute
+
+    def blamed(self, error: HloError) -> HloError:
+        return HloError(f"{self.description}: {error.message}", location=self.location)
+
+
+class Pause(NamedTuple):
+    """A point where the machine code returns to Python."""
+
+    culprit: Culprit | None
+    # Which of the module's ops the step is for, counting all that are nested.
+    op_number: int | None
+    # If the reference engine is to run that op: the places of its operands and of its result.
+    operands: Sequence[Place] | None
+    results: Sequence[Place]
+    is_in_loop: bool
+
+
+@dataclass(frozen=True)
+class Image:
+    target: Target
+    objects: list[bytes]
+    imports: list[str]
+    parameters: list[tuple[str | None, Shape]]
+    result: Shape
+    # For each array in the result: the number of the donated array that holds it, if one does.
+    reused: list[int | None]
+    constants: list[Array]
+    arena_bytes: int
+    # The instruction with the largest buffer, to name if memory does not suffice.
+    largest: Culprit | None
+    # The base and the offset of each entry in the driver's table.
+    table: Array
+    pauses: list[Pause]
+    uses_threads: bool
+    has_long_kernel: bool
+
+
+def build_image(
+    module: ModuleOp, target: Target, *, donate: Collection[int] = (), pause_always: bool = False
+) -> Image:
+    """Compile a fused module with static shapes. The parameters in `donate` may be overwritten."""
+    block = entry(module)
+    with closing(CodeGenerator(target)) as generator:
+        program = build_program(block, target, donate=donate, on_call=generator.add)
+        slots = share_buffers(program)
+        distinct = list(dict.fromkeys(slots.values()))
+        arena = plan_arena(slot for slot in distinct if slot.buffer.home is Home.ARENA)
+        constants = [slot.buffer for slot in distinct if slot.buffer.data is not None]
+        passed = list(dict.fromkeys([*program.arguments, *program.results]))
+        bases = {buffer: n for n, buffer in enumerate([*passed, *constants, None, ABANDONED_FLAG])}
+        places = {
+            buffer: Place(
+                bases.get(slot.buffer, bases[None]), arena.offsets.get(slot, 0), buffer.nbytes
+            )
+            for buffer, slot in slots.items()
+        }
+        driver = write_driver(program, slots, generator, pause_always=pause_always)
+        objects = generator.finish(driver)
+    owned = [slot.buffer for slot in distinct if not slot.buffer.is_read_only]
+    calls = [step for step in program.steps if isinstance(step, Call)]
+    numbers = {op: number for number, op in enumerate(nested_ops(module))}
+    return Image(
+        target,
+        objects,
+        sorted({name for call in calls for name in call.function.imports}),
+        [(name_of(parameter), shape_of(parameter)) for parameter in block.args],
+        shape_of(root(block)),
+        [n if (n := bases[each]) < len(program.arguments) else None for each in program.results],
+        [np.require(np.asarray(buffer.data), requirements=["C", "A"]) for buffer in constants],
+        arena.nbytes,
+        _culprit(max(owned, key=lambda buffer: buffer.nbytes, default=Buffer(0)).op),
+        np.array([places[buffer][:2] for buffer in driver.table], np.int64).reshape(-1, 2),
+        [_pause(step, places, numbers) for step in driver.pauses],
+        any(call.is_parallel and call.tasks > 1 for call in calls),
+        any(call.cost >= LONG_KERNEL for call in calls),
+    )
+
+
+def _culprit(op: ops.HloOp | None) -> Culprit | None:
+    return Culprit(describe(op), op.location) if op else None
+
+
+def _pause(step: Step, places: Mapping[Buffer, Place], numbers: Mapping[Operation, int]) -> Pause:
+    operands = [places[each] for each in step.reads] if isinstance(step, Interpret) else None
+    results = [places[each] for each in step.writes]
+    return Pause(
+        _culprit(step.op),
+        numbers.get(step.op) if step.op else None,
+        operands,
+        results,
+        step.depth > 0,
+    )
+
+
+def to_llvm(module: ModuleOp, target: Target) -> str:
+    """The LLVM IR for a fused module with static shapes."""
+    program, kernels = build_program(entry(module), target), _KernelTexts()
+    driver = write_driver(program, share_buffers(program), kernels)
+    return "\n".join([*sorted(kernels.needs - driver.needs), *kernels.texts, driver.text])
+
+
+class _KernelTexts(Kernels):
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: list[str] = []
+        self.needs: set[str] = set()
+
+    def define(self, step: Call, text: str) -> None:
+        self.texts.append(text)
+        self.needs |= step.function.needs
