@@ -40,6 +40,7 @@ from .tools.graph.renderers import register_renderer as register_renderer
 from .tools.io.formats import parse as parse
 from .tools.xla.jax_bridge import from_jax as from_jax
 from .tools.xla.jax_bridge import to_stablehlo as to_stablehlo
+from .tools.xla.jit import jit as jit
 from .tools.xla.jit_hook import passes_in_jit as passes_in_jit
 from .values.layouts import Layout as Layout
 from .values.layouts import parse_shape as parse_shape

@@ -56,8 +56,11 @@ def from_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Modu
     that is jitted already, by JAX, Flax or Equinox, keeps its static arguments and its shardings.
     """
     xla.require_jax("hlo.from_jax")
-    _hide_from_stack_frames()
-    lowered = xla.lower_with_all_arguments(_traced(function, args, kwargs))
+    hide_from_stack_frames(__file__, xla.__file__)
+    return module_of(xla.lower_with_all_arguments(_traced(function, args, kwargs)), function)
+
+
+def module_of(lowered: Any, function: Callable[..., Any]) -> ModuleOp:
     lowered.compiler_ir().operation.write_bytecode(code := BytesIO())
     text = converters.stablehlo_to_hlo(code.getvalue()).decode()
     return parse(text, filename=f"<{getattr(function, '__name__', 'function')} as HLO>")
@@ -96,10 +99,10 @@ def _is_array(leaf: Any) -> bool:
 
 
 @cache
-def _hide_from_stack_frames() -> None:
+def hide_from_stack_frames(*paths: str) -> None:
     from jax.extend.source_info_util import register_exclusion
 
-    for path in (__file__, xla.__file__):
+    for path in paths:
         register_exclusion(path)
 
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from io import BytesIO
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from hlo_dialect.errors import HloError, clipped
 
@@ -232,6 +232,39 @@ def lower_with_all_arguments(traced: Any) -> Any:
     """Lower what `jax.jit(f).trace` gave, keeping the arguments that `f` does not read."""
     traced._params = traced._params | {"keep_unused": True}
     return traced.lower()
+
+
+class JitParts(NamedTuple):
+    """What `hlo.jit` uses on each call."""
+
+    # The settings that a trace depends on, such as whether 64-bit types are on.
+    trace_settings: Callable[[], Hashable]
+    # False inside `jax.grad`, `jax.vmap` and the like.
+    is_outermost: Callable[[], bool]
+    # (aval, sharding, [array], [device], committed). It is many times faster than `device_put`.
+    put: Callable[..., Any]
+    # Lets go of the NumPy arrays that deleted JAX arrays were views of.
+    release_memory: Callable[[], None]
+
+
+@_needed_for("hlo.jit")
+def jit_parts() -> JitParts:
+    from jax._src import config, core
+    from jaxlib import _jax
+
+    return JitParts(
+        config.trace_context, core.trace_state_clean, _jax.batched_device_put, _jax.collect_garbage
+    )
+
+
+@_needed_for("hlo.jit")
+def hidden_operands(lowered: Any) -> tuple[list[Callable[..., Any]], int, bool]:
+    """Its host callbacks by index; how many tokens its parameters and its results begin with;
+    and whether it has other parameters that the caller does not give, such as mutable arrays."""
+    lowering = lowered._lowering
+    settings = lowering.compile_args
+    has_others = bool(settings.get("mut") or lowering.const_args)
+    return list(settings["host_callbacks"]), len(settings["ordered_effects"]), has_others
 
 
 @_needed_for("the xla engine")

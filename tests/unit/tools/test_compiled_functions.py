@@ -1,0 +1,147 @@
+"""Donation, pickling, and the cache on disk."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import hlo_dialect as hlo
+from hlo_dialect.tools.engines import native_function
+
+UPDATE = """
+ENTRY e {
+  cache = f32[8,4] parameter(0)
+  row = f32[1,4] parameter(1)
+  zero = s32[] constant(0)
+  two = s32[] constant(2)
+  ROOT new = f32[8,4] dynamic-update-slice(cache, row, two, zero)
+}"""
+SWAP = """
+ENTRY e {
+  a = f32[6] parameter(0)
+  b = f32[6] parameter(1)
+  back = f32[6] reverse(a), dimensions={0}
+  sum = f32[6] add(back, b)
+  ROOT t = (f32[6], f32[6], f32[6]) tuple(b, sum, a)
+}"""
+SCALE = """
+ENTRY e {
+  x = f32[3] parameter(0)
+  c = f32[3] constant({1, 2, 3})
+  ROOT y = f32[3] multiply(x, c)
+}"""
+X, ROW = np.ones(3, np.float32), np.ones((1, 4), np.float32)
+
+
+def test_only_a_donated_argument_is_written():
+    cache = np.zeros((8, 4), np.float32)
+    assert hlo.compile(hlo.parse(UPDATE))(cache, ROW).sum() == 4
+    assert not cache.any()
+    result = hlo.compile(hlo.parse(UPDATE), donate=[0])(cache, ROW)
+    assert np.shares_memory(result, cache)
+    assert result.sum(1).tolist() == [0, 0, 4, 0, 0, 0, 0, 0]
+
+
+def test_a_read_only_donation_is_copied():
+    cache = np.zeros((8, 4), np.float32)
+    cache.flags.writeable = False
+    assert hlo.compile(hlo.parse(UPDATE), donate=[0])(cache, ROW).sum() == 4
+    assert not cache.any()
+
+
+@pytest.mark.parametrize("donate", [[0], [1], [0, 1]])
+@pytest.mark.parametrize("gap", [0, 3, 6])
+def test_donated_arguments_may_overlap_and_be_results(donate, gap):
+    memory, module = np.arange(12, dtype=np.float32), hlo.parse(SWAP)
+    arguments = memory[:6], memory[gap:][:6]
+    expected = hlo.evaluate(module, *(each.copy() for each in arguments))
+    np.testing.assert_array_equal(hlo.compile(module, donate=donate)(*arguments), expected)
+    for number in {0, 1} - set(donate):
+        np.testing.assert_array_equal(arguments[number], np.arange(6) + gap * number)
+
+
+@pytest.mark.parametrize("donate", [[2], [-1], ["cache"], 0])
+def test_a_donation_must_be_a_parameter(donate):
+    with pytest.raises(hlo.HloError, match="donate"):
+        hlo.compile(hlo.parse(UPDATE), donate=donate)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [SCALE, SCALE.replace("x = f32[3]", "x = f32[<=3]").replace("y = f32[3]", "y = f32[<=3]")],
+    ids=["static", "dynamic"],
+)
+def test_a_compiled_function_can_be_pickled(text):
+    assert pickle.loads(pickle.dumps(hlo.compile(hlo.parse(text))))(X).tolist() == [1, 2, 3]
+
+
+def test_a_function_of_several_devices_can_be_pickled():
+    function = pickle.loads(pickle.dumps(hlo.compile(hlo.parse(SCALE), devices=2)))
+    assert function(np.stack([X, -X])).tolist() == [[1, 2, 3], [-1, -2, -3]]
+
+
+def test_a_pickle_from_another_cpu_is_compiled_again(monkeypatch):
+    stored, made = pickle.dumps(hlo.compile(hlo.parse(SCALE))), []
+    build = native_function.build_image
+    monkeypatch.setattr(native_function, "_made_by", lambda: "another")
+    monkeypatch.setattr(
+        native_function, "build_image", lambda *a, **k: made.append(1) or build(*a, **k)
+    )
+    assert pickle.loads(stored)(X).tolist() == [1, 2, 3]
+    assert made
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HLO_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_an_entry_serves_the_same_module_and_no_other(folder, monkeypatch):
+    others = {
+        SCALE: [1, 2, 3],
+        SCALE.replace("3})", "4})"): [1, 2, 4],
+        SCALE.replace("multiply", "add"): [2, 3, 4],
+        SCALE.replace("(x, c)", "(c, c)"): [1, 4, 9],
+    }
+    for _ in range(2):
+        for text, expected in others.items():
+            assert hlo.compile(hlo.parse(text))(X).tolist() == expected
+        assert len(list(folder.iterdir())) == len(others)
+        monkeypatch.setattr(native_function, "_compiled", None)
+
+
+def test_the_key_covers_donation_and_the_version(folder, monkeypatch):
+    hlo.compile(hlo.parse(SCALE))
+    hlo.compile(hlo.parse(SCALE), donate=[0])
+    monkeypatch.setattr("hlo_dialect.tools.engines.code_cache.code_version", lambda: "next")
+    hlo.compile(hlo.parse(SCALE))
+    assert len(list(folder.iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:99] + b"?" + data[100:]]
+)
+def test_a_damaged_entry_is_compiled_again(folder, damage):
+    hlo.compile(hlo.parse(SCALE))
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damaged := damage(entry.read_bytes()))
+    assert hlo.compile(hlo.parse(SCALE))(X).tolist() == [1, 2, 3]
+    assert entry.read_bytes() != damaged
+
+
+def test_a_folder_that_cannot_be_written_warns(folder):
+    folder.write_text("a file")
+    with pytest.warns(hlo.HloWarning, match="cannot be kept in HLO_CACHE_DIR"):
+        assert hlo.compile(hlo.parse(SCALE))(X).tolist() == [1, 2, 3]
+
+
+def test_processes_share_the_folder(folder):
+    script = f"import hlo_dialect as hlo; print(hlo.compile(hlo.parse({SCALE!r}))([1., 1., 1.]))"
+    command = [sys.executable, "-c", script]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ) for _ in range(2)]
+    assert [run.communicate()[0].strip() for run in runs] == [b"[1. 2. 3.]"] * 2
+    assert len(list(folder.iterdir())) == 1

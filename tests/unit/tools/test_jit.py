@@ -1,0 +1,168 @@
+"""`hlo.jit` behaves as `jax.jit` does."""
+
+import pickle
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hlo_dialect as hlo
+from hlo_dialect.tools.xla import jit_program
+
+pytestmark = pytest.mark.filterwarnings("error")
+X = np.linspace(-1, 1, 6, dtype=np.float32)
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    seen = []
+
+    def counting(module, **options):
+        seen.append(module)
+        return hlo.compile(module, **options)
+
+    monkeypatch.setattr(jit_program, "compile", counting)
+    return seen
+
+
+def assert_same(ours, theirs):
+    assert jax.tree.structure(ours) == jax.tree.structure(theirs)
+    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        assert jax.typeof(a) == jax.typeof(b)
+        assert isinstance(a, jax.Array) == isinstance(b, jax.Array)
+        if jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
+            a, b = jax.random.key_data(a), jax.random.key_data(b)
+        if a.dtype != jax.dtypes.float0:
+            np.testing.assert_allclose(np.asarray(a, complex), np.asarray(b, complex), 1e-5, 1e-6)
+
+
+CALLS = {
+    "pytrees": (lambda d, n=None: {"s": [d["a"] + d["b"][0], n]}, ({"a": X, "b": (X,)},), {}),
+    "scalars": (lambda a, b, c, d: (a * 2, b + 1, ~c, d * d), (1.5, 2, True, 1j), {}),
+    "keywords": (lambda x, *, z, a: x * z - a, (X,), {"z": 2.0, "a": X[::-1]}),
+    "64 bits": (lambda x, n: x + n, (X.astype(np.float64), np.arange(6)), {}),
+    "unused": (lambda x, y: y, (X, X + 1), {}),
+    "nothing": (lambda: None, (), {}),
+    "constant": (lambda: (3, jnp.ones((0, 2))), (), {}),
+    "one in a tuple": (lambda x: (x,), (X,), {}),
+    "narrow": (lambda x, n: (x * x, n + n), (X.astype(jnp.bfloat16), X.astype(jnp.int4)), {}),
+    "float0": (jax.grad(lambda n: n * 1.0, allow_int=True), (np.int32(3),), {}),
+    "callback": (lambda x: jax.pure_callback(np.sin, jax.typeof(x), x * 2) + 1, (X,), {}),
+}
+
+
+@pytest.mark.parametrize(("function", "args", "kwargs"), CALLS.values(), ids=CALLS)
+def test_it_gives_what_jax_gives(function, args, kwargs, compilations):
+    assert_same(hlo.jit(function)(*args, **kwargs), jax.jit(function)(*args, **kwargs))
+    assert len(compilations) == 1
+
+
+@pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
+def test_keys_go_in_and_come_out(make):
+    def draw(key):
+        key, other = jax.random.split(key)
+        return key, jax.random.normal(other, (5,))
+
+    assert_same(hlo.jit(draw)(make(7)), jax.jit(draw)(make(7)))
+
+
+def test_each_signature_compiles_once(compilations):
+    double = hlo.jit(lambda x: x * 2)
+    for x in (X, X + 1, jnp.asarray(X), X[:3], 1.0, 2.0, np.float32(1), X):
+        assert_same(double(x), jax.jit(lambda x: x * 2)(x))
+    assert len(compilations) == 4
+    with jax.enable_x64():
+        assert double(1.0).dtype == np.float64
+
+
+@pytest.mark.parametrize("static", [{"static_argnums": 1}, {"static_argnames": ["n"]}])
+def test_static_arguments_by_place_or_by_name(static, compilations):
+    @partial(hlo.jit, **static)
+    def filled(x, n):
+        return jnp.full(int(n), n), x
+
+    for n in (2, 3, 2):
+        assert filled(X, n)[0].tolist() == filled(X, n=n)[0].tolist() == [n] * n
+    assert len(compilations) == 4
+    assert filled(X, 2.0)[0].dtype == np.float32
+    with pytest.raises(ValueError, match="hashable"):
+        filled(X, [2])
+
+
+def test_jax_explains_an_argument_that_is_no_array():
+    with pytest.raises(TypeError, match="static_argnums"):
+        hlo.jit(lambda x: 1)("text")
+
+
+def test_it_is_traced_under_transformations(compilations):
+    square = hlo.jit(lambda x: x * x)
+    assert_same(jax.vmap(jax.grad(square))(X), 2 * jnp.asarray(X))
+    assert jax.grad(lambda y: hlo.jit(lambda: y * y)())(3.0) == 6
+    assert not compilations
+
+
+def update(cache, row):
+    return cache.at[3].set(row)
+
+
+def test_a_donated_result_is_updated_in_place():
+    step, first = hlo.jit(update, donate_argnums=0), jnp.zeros((64, 256))
+    cache = step(first, jnp.ones(256))
+    assert first.is_deleted()
+    address = cache.unsafe_buffer_pointer()
+    for value in (2.0, 3.0):
+        cache = step(cache, jnp.full(256, value))
+        assert cache.unsafe_buffer_pointer() == address
+    assert cache.sum() == 3 * 256
+
+
+def test_donation_spares_what_the_caller_can_still_see():
+    step, given = hlo.jit(update, donate_argnames="cache"), np.zeros((64, 256), np.float32)
+    cache = step(given, jnp.ones(256))
+    view = np.asarray(cache)
+    assert step(cache, jnp.full(256, 2.0)).sum() == 2 * 256
+    assert (given.sum(), view.sum()) == (0, 256)
+
+
+def test_an_array_may_be_both_donated_and_read():
+    step = hlo.jit(lambda a, b: a + b[::-1], donate_argnums=0)
+    x = step(jnp.arange(8192.0), jnp.zeros(8192))
+    assert set(step(x, x).tolist()) == {8191}
+
+
+def test_printing_keeps_its_order(capsys):
+    def count(n):
+        jax.lax.fori_loop(0, n, lambda i, _: jax.debug.print("{}", i, ordered=True), None)
+
+    assert hlo.jit(count)(3) is None
+    assert capsys.readouterr().out.split() == ["0", "1", "2"]
+
+
+def test_a_mutable_reference_is_left_to_xla_with_a_warning():
+    def increment(reference):
+        reference[...] += 1
+
+    reference = jax.new_ref(jnp.zeros(2))
+    with pytest.warns(hlo.HloWarning, match="XLA will run increment"):
+        hlo.jit(increment)(reference)
+    assert reference[...].tolist() == [1, 1]
+
+
+@hlo.jit(static_argnums=1)
+def power(x, n):
+    """x to the n"""
+    return x**n
+
+
+def test_it_is_a_decorator_a_method_and_can_be_pickled():
+    class Scaler:
+        @partial(hlo.jit, static_argnums=0)
+        def apply(self, x):
+            return 3 * x
+
+    assert (Scaler().apply(2), power.__doc__) == (6, "x to the n")
+    assert pickle.loads(pickle.dumps(power))(2.0, 3) == 8
+    assert pickle.loads(pickle.dumps(hlo.jit(update)))(jnp.zeros(4), 1.0).sum() == 1
+    assert hlo.entry(hlo.from_jax(power, X, 2)).args
