@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -53,7 +54,13 @@ def on_devices(module: ModuleOp, load: Loader, devices: int | None) -> Runner:
     module = for_each_device(module, spread)
     with memory_shared_by(spread.devices):
         run = load(module)
-    return lambda *arguments: run_on_all(entry(module), spread, devices, run, arguments)
+    return partial(_run_module, module, spread, devices, run)
+
+
+def _run_module(
+    module: ModuleOp, spread: Spread, rows: int | None, run: Runner, *arguments: Any
+) -> Any:
+    return run_on_all(entry(module), spread, rows, run, arguments)
 
 
 def spread_for(module: ModuleOp, devices: int | None) -> Spread | None:

@@ -195,9 +195,9 @@ def split_constant(op: ops.ConstantOp, b: Rewrite) -> SSAValue | None:
     return built(op.literal.value)
 
 
-def _zeros(b: Builder, shape: Shape) -> SSAValue:
+def zeros(b: Builder, shape: Shape) -> SSAValue:
     if shape.is_tuple:
-        return b.tuple(*(_zeros(b, each) for each in shape.elements))
+        return b.tuple(*(zeros(b, each) for each in shape.elements))
     return b.full(shape, 0) if shape.is_array else b.after_all()
 
 
@@ -210,7 +210,7 @@ def start_at_once(op: ops.HloOp, b: Rewrite) -> SSAValue | None:
         known = [b.tuple(*op.args), inline(callee, op.args, b)]
     else:
         return None
-    return b.tuple(*known, *(_zeros(b, each) for each in op.shape.elements[2:]))
+    return b.tuple(*known, *(zeros(b, each) for each in op.shape.elements[2:]))
 
 
 @rule(ops.AsyncUpdateOp, ops.AsyncDoneOp, ops.CopyDoneOp)

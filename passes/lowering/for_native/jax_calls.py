@@ -5,24 +5,15 @@ from __future__ import annotations
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.builder import Builder, build_reducer
+from hlo_dialect.builder import build_reducer
 from hlo_dialect.interpreters.reference.custom_calls.registry import is_built_in
-from hlo_dialect.interpreters.reference.families.random import philox_blocks
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.lowering.formulas import Term
-from hlo_dialect.rounding import ceil_div
-from hlo_dialect.values.element_types import S32, U32, element_type
+from hlo_dialect.passes.lowering.random_bits import expand_rng_bit_generator
+from hlo_dialect.passes.lowering.rare_ops import zeros
+from hlo_dialect.values.element_types import S32
 from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import Shape
-
-_U64 = element_type("u64")
-_WORDS_PER_BLOCK = 4
-
-
-def _zeros(b: Builder, shape: Shape) -> SSAValue:
-    if shape.is_tuple:
-        return b.tuple(*(_zeros(b, element) for element in shape.elements))
-    return b.full(shape, 0) if shape.is_array else b.after_all()
 
 
 @rule(ops.CustomCallOp)
@@ -30,7 +21,7 @@ def without_meaning(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
     """A buffer that may hold anything, or a call that only keeps its operand from being dead."""
     target = op.custom_call_target
     is_empty = target in ("AllocateBuffer", "dce_sink") and is_built_in(target)
-    return _zeros(b, op.shape) if is_empty else None
+    return zeros(b, op.shape) if is_empty else None
 
 
 @rule(ops.CustomCallOp)
@@ -72,27 +63,4 @@ def sparse_product(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
     return added_up(result, rows.value, b.multiply(taken, b.broadcast(data, (count, *width), [0])))
 
 
-@rule(ops.RngBitGeneratorOp)
-def philox(op: ops.RngBitGeneratorOp, b: Rewrite) -> SSAValue | None:
-    """The generator behind JAX's `rbg` keys. Its state is a key and a counter."""
-    shape, state = op.shape.leaves()[-1], op.operand_shapes[0]
-    is_plain = shape.element.kind == "unsigned" and shape.element.bits >= 8 and shape.size
-    if op.algorithm == "rng_three_fry" or state != Shape(_U64, [2]) or not is_plain:
-        return None
-    needed = ceil_div(shape.nbytes, U32.itemsize) if shape.element is _U64 else shape.size
-    count = ceil_div(needed, _WORDS_PER_BLOCK)
-    key, start = (b.slice(op.state, slice=[(n, n + 1)]) for n in range(2))
-    keys, starts = (Term(b, b.broadcast(b.reshape(x, []), [count, 1])) for x in (key, start))
-    lows = starts + Term(b, b.iota(Shape(_U64, [count, 1]), 0))
-    blocks = philox_blocks(keys, lows, keys + (lows < starts).cast(_U64))
-    words = b.concatenate(*(word.cast(U32).value for word in blocks), dimensions=[1])
-    words = b.slice(b.reshape(words, [count * _WORDS_PER_BLOCK]), slice=[(0, needed)])
-    if shape.element is _U64:
-        bits = b.bitcast_convert(b.reshape(words, (*shape.dims, 2)), shape=shape)
-    else:
-        bits = b.cast(b.reshape(words, shape.dims), shape.element)
-    following = b.concatenate(key, (Term(b, start) + count).value, dimensions=[0])
-    return b.tuple(following, bits) if op.shape.is_tuple else bits
-
-
-RULES = (without_meaning, sparse_product, philox)
+RULES = (without_meaning, sparse_product, expand_rng_bit_generator)
