@@ -27,7 +27,7 @@ from hlo_dialect.values.shapes import shape_of
 
 # What one kernel may hold: evaluations of ops, the length of a chain, and points of one value.
 _MOST_EVALUATIONS = 600
-_LONGEST_CHAIN = 100
+_LONGEST_CHAIN = 120
 _MOST_POINTS = 32
 # Work on this few elements is not worth a kernel of its own, however it is done.
 _TINY = 64

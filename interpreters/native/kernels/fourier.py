@@ -38,6 +38,11 @@ def radices_of(length: int) -> list[int] | None:
     return found if length == 1 else None
 
 
+def smooth_part(length: int) -> int:
+    """The largest factor of `length` that has radices."""
+    return math.gcd(length, math.prod(_RADICES) ** length.bit_length())
+
+
 class _Complex(NamedTuple):
     re: Value
     im: Value

@@ -42,7 +42,8 @@ _EXPANDING = PatternSet(
         *jax_calls.RULES,
     ]
 )
-_SORTING = PatternSet(sorts.RULES)
+# Loops are unrolled before `optimize` where they can be, so that it folds their constants.
+_RESHAPING = PatternSet([*sorts.RULES, tuning.unroll_for_fusion])
 
 
 def prepared(module: ModuleOp, target: Target) -> ModuleOp:
@@ -56,7 +57,7 @@ def prepared(module: ModuleOp, target: Target) -> ModuleOp:
     sweeper(module, _EXPANDING)()
     apply_patterns(module, [solvers.EIGENVECTORS], repeat=False)
     ComplexExpander().run(module)
-    sweeper(module, _SORTING)()
+    sweeper(module, _RESHAPING)()
     # By name: mypy crashes if the matchers' users join the import cycle through `__init__`.
     run_passes(module, "optimize")
     apply_patterns(module, _suiting_kernels(target))

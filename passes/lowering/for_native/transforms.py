@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from hlo_dialect.interpreters.native.kernels.fourier import (
     LONGEST_TRANSFORM,
     SHORT_TRANSFORM,
     radices_of,
+    smooth_part,
 )
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.editing.tuples import element
@@ -26,6 +28,8 @@ from hlo_dialect.values.shapes import Shape, shape_of
 
 # The kernel has a row in each lane. With fewer rows, one this long is better cut into several.
 _ENOUGH_ROWS, _WORTH_CUTTING = 4, 128
+# Where the length is ours to choose, it has no larger factors than this.
+_QUICK_RADIX = 8
 
 
 class _Signal(NamedTuple):
@@ -69,9 +73,13 @@ def _transformed(x: _Signal, count: int, part_count: int = 2) -> _Signal:
     """The first `count` results of the forward transform of the middle dimension."""
     outer, length, inner = x.dims
     if radices_of(length) is None:
-        whole = _by_convolution(x)
+        # A convolution doubles the length, so it is best kept to the part that needs one.
+        rows = smooth_part(length)
+        is_short = 2 * length <= LONGEST_TRANSFORM
+        whole = _by_convolution(x) if rows == 1 or is_short else _in_two_steps(x, rows)
     elif length > LONGEST_TRANSFORM or (outer * inner < _ENOUGH_ROWS and length >= _WORTH_CUTTING):
-        whole = _in_two_steps(x)
+        rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
+        whole = _in_two_steps(x, rows)
     else:
         shape = Shape.tuple_of([shape_of(x.parts[0]).with_dims((outer, count, inner))] * part_count)
         both = x.b.custom_call(*x.parts, shape=shape, custom_call_target=SHORT_TRANSFORM)
@@ -79,10 +87,9 @@ def _transformed(x: _Signal, count: int, part_count: int = 2) -> _Signal:
     return whole._replace(parts=whole.parts[:part_count]).rows(0, count)
 
 
-def _in_two_steps(x: _Signal) -> _Signal:
+def _in_two_steps(x: _Signal, rows: int) -> _Signal:
     """Cooley and Tukey: as a matrix, transform the columns, turn each element, then the rows."""
     outer, length, inner = x.dims
-    rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
     columns = length // rows
     turns = np.exp(-2j * np.pi / length * np.outer(np.arange(rows), np.arange(columns)))
     x = _transformed(x.reshaped(outer, rows, columns * inner), rows)
@@ -95,7 +102,9 @@ def _in_two_steps(x: _Signal) -> _Signal:
 def _by_convolution(x: _Signal) -> _Signal:
     """Bluestein: jk is (j² + k² - (k - j)²) / 2, which makes a convolution of any length."""
     length = x.dims[1]
-    longer = 1 << (2 * length - 2).bit_length()
+    longer = next(
+        n for n in itertools.count(2 * length - 1) if max(radices_of(n) or [n]) <= _QUICK_RADIX
+    )
     chirp = np.exp(-1j * np.pi / length * (np.arange(length) ** 2 % (2 * length)))
     around = np.concatenate([chirp, np.zeros(longer - 2 * length + 1), chirp[:0:-1]]).conj()
     spectrum = _transformed(x.times(chirp).padded(longer), longer).times(

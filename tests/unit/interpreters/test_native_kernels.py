@@ -9,6 +9,7 @@ from support import assert_same, entry_module, opcodes
 
 import hlo_dialect as hlo
 from hlo_dialect.interpreters.arguments import leaves
+from hlo_dialect.interpreters.native.llvm.target import host_target
 from hlo_dialect.interpreters.random_inputs import random_arguments, special_arguments
 from hlo_dialect.passes.lowering.for_native.pipeline import prepared
 from hlo_dialect.tools.engines.native_function import Settings, native_function
@@ -56,13 +57,17 @@ def test_a_few_rows_times_a_transposed_matrix():
 def test_rounds_of_a_hash_over_a_large_array_become_one_kernel():
     module = hlo.from_jax(lambda seed: jax.random.bits(jax.random.key(seed), (300, 301)), 1)
     assert "while" in opcodes(module)
-    assert "while" not in opcodes(prepared(module))
+    assert "while" not in opcodes(prepared(module, host_target()))
     assert_engines_agree(module)
 
 
 def test_a_large_product_is_kept_from_a_kernel_that_threads_cannot_share():
     module = traced(lambda a, v: (w := a @ v) / jnp.linalg.norm(w), (512, 512), (512,))
-    fusions = [op for op in hlo.entry(prepared(module)).ops if isinstance(op, hlo.ops.FusionOp)]
+    fusions = [
+        op
+        for op in hlo.entry(prepared(module, host_target())).ops
+        if isinstance(op, hlo.ops.FusionOp)
+    ]
     assert not any({"dot", "sqrt"} <= set(opcodes(each)) for each in fusions)
     assert_engines_agree(module, 1e-5)
 

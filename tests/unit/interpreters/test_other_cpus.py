@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from random_modules import ODD_SIZES, random_module
 from support import assert_same, entry_module, native, reducer
 
 import hlo_dialect as hlo
+from hlo_dialect.interpreters.native.llvm import machine_code
 from hlo_dialect.interpreters.native.llvm.arithmetic import is_generated
 from hlo_dialect.interpreters.native.llvm.machine_code import object_code
 from hlo_dialect.interpreters.native.llvm.target import (
@@ -97,6 +99,8 @@ def test_on_windows_the_code_is_elf(monkeypatch):
     from llvmlite.binding import targets
 
     monkeypatch.setattr(targets, "os", type("os", (), {"name": "nt"}))
+    # Those that other tests left were made before this.
+    monkeypatch.setattr(machine_code, "_idle_machines", defaultdict(list))
     assert object_code("", OTHER_SYSTEMS["windows"]).startswith(b"\x7fELF")
 
 
