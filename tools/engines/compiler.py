@@ -80,7 +80,7 @@ def compile(
     `max_steps` bounds the trips of all loops in a call, and `max_memory` the bytes in use. The
     arguments whose numbers are in `donate` may be overwritten, and hold results.
     """
-    limits = {"max_steps": max_steps, "max_memory": max_memory}
+    limits: dict[str, Any] = {"max_steps": max_steps, "max_memory": max_memory}
     check_limits(**limits)
     is_alone = spread_for(module, devices) is None
     donated = _checked_donations(module, donate)
@@ -89,9 +89,7 @@ def compile(
     return on_devices(module, load, devices)
 
 
-def _for_one_device(
-    module: ModuleOp, donate: tuple[int, ...], **limits: int | None
-) -> Callable[..., Any]:
+def _for_one_device(module: ModuleOp, donate: tuple[int, ...], **limits: Any) -> Callable[..., Any]:
     if has_symbolic_shapes(module):
         return LoadedForEachSize(module, partial(compile, donate=donate, **limits))
     native = executable_for(module, donate=donate, **limits)

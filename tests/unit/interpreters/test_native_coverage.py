@@ -46,7 +46,7 @@ def test_complex_programs(dtype):
 
 @pytest.mark.parametrize(
     "dims",
-    [(1,), (2,), (3, 8), (17, 64), (5, 360), (1001,), (2, 17), (9, 2310), (4096,), (20, 1024)],
+    [(1,), (2,), (3, 8), (17, 1024), (5, 360), (1001,), (2, 17), (9, 2310), (4096,), (2, 1354)],
 )
 def test_transforms(dims):
     def program(x, z):
@@ -210,6 +210,15 @@ def test_a_transposed_convolution_skips_its_holes_but_not_their_nans(window, wei
     x, w = random_arguments(module)
     w[0, 1, 2, 3] = weight
     assert_same(all_native(module, x, w), hlo.evaluate(module, x, w), 1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["f4", jnp.bfloat16])
+def test_a_vector_times_a_large_matrix(dtype):
+    def program(x, matrix):
+        return x @ matrix, jnp.einsum("kab,ik->abi", matrix.reshape(512, 4, -1), x[None])
+
+    arguments = (normal(*dims).astype(dtype) / 8 for dims in [(512,), (512, 640)])
+    check(program, *arguments, tolerance=1e-5 if dtype == "f4" else 1e-2)
 
 
 def test_what_is_left_to_python_in_a_loop_warns_once():
