@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 
 from hlo_dialect.analysis.devices import Spread, running_spread
 from hlo_dialect.computations import entry, get_attribute
@@ -77,10 +78,17 @@ def _by_leaf(sharding: Sharding, shape: Shape) -> list[Sharding | None]:
     return [leaf for n, each in elements for leaf in _by_leaf(sharding.for_element(shape, n), each)]
 
 
-def _leaf_shardings(parameter: SSAValue, spread: Spread) -> list[Sharding | None]:
+def _leaf_shardings(parameter: BlockArgument, spread: Spread) -> list[Sharding | None]:
     """In a partitioned module, a parameter keeps the sharding of the whole that it is part of."""
     stated = leaf_shardings(parameter)
-    return [None] * len(stated) if spread.partitioner or spread.replicas > 1 else stated
+    if spread.partitioner or spread.replicas > 1:
+        return [None] * len(stated)
+    for sharding in stated:
+        if sharding and sharding.grid and math.prod(sharding.grid.dims) != spread.partitions:
+            what = describe_parameter(parameter.block, parameter.index)
+            problem = f"the sharding {sharding} does not cover {spread.partitions} partitions"
+            raise HloError(f"{what}: {problem}")
+    return stated
 
 
 def whole_shape(piece: Shape, sharding: Sharding | None) -> Shape:

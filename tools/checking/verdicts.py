@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from hlo_dialect import ops
+from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import describe_value
+from hlo_dialect.interpreters.devices.running import result_shape
 from hlo_dialect.interpreters.devices.shards import leading_dimension
+from hlo_dialect.ops.base import defining_op, instructions
 from hlo_dialect.tools.checking.allowed_differences import TRIALS, unexplained_differences
 from hlo_dialect.tools.checking.comparison import Comparison, Difference, Tolerance, compare
 from hlo_dialect.tools.checking.pass_checking import MOST_STEPS
 from hlo_dialect.tools.checking.result_names import replaced_parameters, result_names
 from hlo_dialect.tools.engines.by_name import loader
+from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
+from hlo_dialect.values.shapes import Shape
 
 ROUNDING_EXPLAINS = "rounding can explain it: noise of a few ulps moves these results as far"
 _RESULTS_SHOWN = 5
@@ -43,8 +50,7 @@ def judge(
     So unless bounds are given, a finite float is excused if rounding can move it as far.
     """
     by_device = bool(leading_dimension(module))
-    updated = replaced_parameters(module, range(len(arguments)))
-    earlier = [arguments[each.index] if each else None for each in updated]
+    earlier = list(_updated_arrays(module, arguments))
     compared = partial(
         compare, *sides, tolerance, result_names(module), by_device=by_device, earlier=earlier
     )
@@ -72,6 +78,24 @@ def judge(
     if not tolerance.is_given:
         comparison = compared(excused=[~mask for mask in unexplained])
     return Judgement(comparison, not any(mask.any() for mask in unexplained))
+
+
+def _updated_arrays(module: ModuleOp, arguments: Sequence[Any]) -> Iterator[Array | None]:
+    """For each result, the argument that it may be an update of."""
+    # hlo-reduce turns arguments into constants behind barriers, and must still judge alike.
+    frozen: defaultdict[Shape, deque[Array]] = defaultdict(deque)
+    for op in instructions(entry(module)):
+        held = defining_op(op.args[0]) if isinstance(op, ops.OptBarrierOp) else None
+        if isinstance(held, ops.ConstantOp) and held.shape.is_array:
+            frozen[held.shape].append(held.literal.array)
+    shapes = result_shape(entry(module)).leaves()
+    for parameter, shape in zip(
+        replaced_parameters(module, range(len(arguments))), shapes, strict=True
+    ):
+        if parameter:
+            yield arguments[parameter.index]
+        else:
+            yield frozen[shape].popleft() if frozen[shape] else None
 
 
 def verdict_lines(comparison: Comparison, sides: str) -> Iterator[str]:

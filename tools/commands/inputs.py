@@ -55,9 +55,12 @@ def drawn_arguments(module: ModuleOp, seed: int, max_memory: int | None = None) 
 def settle_elided_constants(module: ModuleOp, options: Namespace) -> None:
     if options.random_constants:
         fill_elided_constants(module, options.seed)
+    # A partitioned module and the whole one would each get random constants of their own.
+    is_pair = getattr(options, "partition_of", None)
+    advice = "dump with --xla_dump_large_constants" if is_pair else "try --random-constants"
     for op in nested_ops(module):
         if isinstance(op, ops.ConstantOp) and op.literal.is_elided and op.result.uses:
-            raise blame(op, HloError(f"{ELIDED}; try --random-constants"))
+            raise blame(op, HloError(f"{ELIDED}; {advice}"))
 
 
 def _check_they_fit(module: ModuleOp, max_memory: int | None) -> None:

@@ -127,7 +127,9 @@ def _reduce(module: ModuleOp, test: Script | Worker, options: Namespace) -> None
     seconds = options.timeout or _SLOWDOWN * (time.monotonic() - started) + _GRACE_SECONDS
     said = f"the module {failure.verdict.value}{': ' * bool(failure.detail)}{failure.detail}"
     if failure.verdict is Verdict.PASSES:
-        raise HloError("the module passes the test, so there is no failure to keep")
+        hint = "\n--inputs became constants of the module, which can change how it is compiled"
+        passes = "the module passes the test, so there is no failure to keep"
+        raise HloError(passes + hint if options.inputs else passes)
     if failure.verdict is Verdict.CANNOT_RUN:
         raise HloError(said)
     _say(clipped(said, 300))

@@ -158,7 +158,7 @@ def _check_flags(options: Namespace) -> None:
         not (options.profile and options.engine == "xla"),
         "--profile works with the native and reference engines",
     )
-    for flag in ("compare_with", "trace_nan", "trace_inf", "profile"):
+    for flag in ("compare_with", "trace_nan", "trace_inf", "profile", "random_constants"):
         cli.require_usage(
             not (options.partition_of and getattr(options, flag)),
             f"--partition-of does not go with --{flag.replace('_', '-')}",

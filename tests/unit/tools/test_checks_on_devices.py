@@ -73,6 +73,8 @@ def test_whole_results(hlo_run):
 def test_limits(hlo_run):
     assert "8 B of memory for each of 4 devices" in hlo_run(SUMMED, "--max-memory=20")[1]
     assert "--profile times one device" in hlo_run(SUMMED, "--profile")[1]
+    misfit = hlo_run(SUMMED.replace(BY_ROW, "sharding={devices=[2]<=[2]}"))[1]
+    assert "parameter 0 (%x): the sharding {devices=[2]<=[2]} does not cover 4" in misfit
     many = on_four("x = f32[9] parameter(0) p = partition-id()", heading="num_partitions=999999")
     assert "999,999 devices are more than a run's limit" in hlo_run(many)[1]
 

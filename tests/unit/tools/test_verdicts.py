@@ -7,11 +7,13 @@ import pytest
 from support import entry_module, reducer
 
 import hlo_dialect as hlo
+from hlo_dialect.analysis.devices import Spread
 from hlo_dialect.interpreters.random_inputs import random_arguments
 from hlo_dialect.tools.checking.comparison import Tolerance
 from hlo_dialect.tools.checking.result_names import result_names
 from hlo_dialect.tools.checking.verdicts import judge, verdict_lines
 from hlo_dialect.tools.commands import run
+from hlo_dialect.tools.reducer.shrinking import with_arguments
 
 # The second result is zero but for rounding.
 CANCELLING = entry_module(
@@ -68,6 +70,8 @@ def test_a_step_that_is_lost_disagrees_however_small_it_is():
     assert "disagree" in said(module, [weights], weights, moved)[0]
     assert "a and b agree" in said(module, [weights], np.nextafter(moved, 9), moved)[0]
     assert "a and b agree" in said(module, [weights], weights, moved, tolerance=Tolerance(1e-3))[0]
+    frozen = with_arguments(module, [weights], Spread())
+    assert "disagree" in said(frozen, [], weights, moved)[0]
 
 
 def test_agreement_that_proves_little():
