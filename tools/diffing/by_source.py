@@ -26,7 +26,7 @@ from hlo_dialect.tools.diffing.spelling import (
 from hlo_dialect.tools.reports.rows import counted
 from hlo_dialect.values.shapes import shape_of
 
-_MOST_LINES, _MOST_PLACES, _MOST_SHAPES, _MOST_OPCODES = 25, 6, 3, 6
+_MOST_LINES, _MOST_PLACES, _MOST_SHAPES, _MOST_OPCODES = 23, 6, 3, 6
 _WIDEST_SCOPE = 100
 # What these run is shown at its own lines. What any other op runs is part of that op's row.
 _OPENED = ops.LoopOp | ops.ConditionalOp | ops.CallOp | ops.AsyncStartOp
@@ -157,9 +157,7 @@ def _follows(row: _Row, matching: Matching) -> bool:
         aspects -= {*inherited, "layout"} if row.is_rewritten else {*inherited, "layout", CALLEES}
     if CALLEES in aspects and not row.remark:
         aspects.remove(CALLEES)
-    is_explained = any(x in matching.removed for x in before) or any(
-        x in matching.added for x in after
-    )
+    is_explained = matching.removed.keys() & before or matching.added.keys() & after
     return aspects <= ({OPERANDS, "layout"} if is_explained else set())
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import BlockArgument, SSAValue
 
+from hlo_dialect import ops
 from hlo_dialect.analysis.attribution import Attribution, Attributions, Context
 from hlo_dialect.computations import entry, get_attribute, name_of
 from hlo_dialect.errors import printable
@@ -94,7 +95,9 @@ class _Twins:
 
     def __init__(self, transition: Transition) -> None:
         old, _, matching = transition
-        self._counterparts = {block_of(a): block_of(b) for a, b in matching.new_of.items()}
+        self._old_blocks = {block_of(b): block_of(a) for a, b in matching.new_of.items()}
+        self._removed = matching.removed
+        self._inlinable = {x.block for x in old.structure.functions if x is not old.structure.entry}
         self._known: dict[Hashable, SSAValue] = {}
         # Of several that are alike, one that was removed is the likeliest to have moved.
         listed = [*old.structure.instructions()] if matching.added else []
@@ -102,8 +105,14 @@ class _Twins:
             self._known.update(dict.fromkeys(_keys(value, label), value))
 
     def of(self, value: SSAValue, label: int) -> SSAValue | None:
+        block = block_of(value)
+        earlier = self._old_blocks.get(block)
+        is_filled = earlier is None or isinstance(block.parent_op(), ops.FusionOp)
         for twin in filter(None, map(self._known.get, _keys(value, label))):
-            if self._counterparts.get(block_of(twin)) is not block_of(value):
+            home = block_of(twin)
+            if home is not earlier and (
+                is_filled or twin in self._removed or home in self._inlinable
+            ):
                 return twin
         return None
 

@@ -217,3 +217,28 @@ def test_a_partitioned_module_is_held_against_the_whole(command):
     assert "f32[2]" in Path("right.hlo").read_text()
     assert command("diff", "whole.hlo", "right.hlo", "--values")[0] == 0
     assert "disagree" in command("diff", "whole.hlo", "wrong.hlo", "--values")[1]
+
+
+def test_a_new_instruction_is_not_taken_for_its_like_in_another_computation(command):
+    text = """
+    more { s = f32[] parameter(0) ROOT c = pred[] compare(s, s), direction=LT }
+    body { s = f32[] parameter(0) n = f32[] negate(s) %s }
+    ENTRY e { x = f32[] parameter(0) copy.1 = f32[] copy(x)
+      ROOT w = f32[] while(copy.1), condition=more, body=body }"""
+    os.mkdir("d")
+    Path("d/module_0.f.before_optimizations.txt").write_text(text % "")
+    later = "d/module_0.f.0000.main.after_copy-insertion.before_dce.txt"
+    Path(later).write_text(text % "copy.2 = f32[] copy(n)")
+    found = json.loads(command("diff", "d", "--find=copy", "--json")[1])["found"]
+    assert [row["pass"] for row in found] == [None, "copy-insertion"]
+
+
+def test_a_difference_that_rounding_explains_is_said_to_be_one(command):
+    text = "ENTRY e { x = f32[99] parameter(0) %s }"
+    os.mkdir("d")
+    for name, body in {
+        "before_optimizations": "e = f32[99] exponential(x) r = f32[99] multiply(e, e)",
+        "0000.main.after_algsimp.before_dce": "s = f32[99] add(x, x) r = f32[99] exponential(s)",
+    }.items():
+        Path(f"d/module_0.f.{name}.txt").write_text(text % body)
+    assert "rounding can explain it" in command("diff", "d", "--values", "--rel_error_bound=0")[1]

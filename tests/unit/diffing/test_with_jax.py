@@ -49,16 +49,18 @@ def test_one_changed_layer_of_forty_takes_under_forty_lines(command):
 def test_the_folder_that_xla_writes(command):
     def f(x):
         state = jax.lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1].T * 2), (0, x))
-        return state[1], (jnp.abs(x) + 1e8) - 1e8
+        return state[1], jnp.abs(x) / 3
 
     options = {"xla_dump_to": str(Path("d").resolve()), "xla_dump_hlo_pass_re": ".*"}
-    jax.jit(f).lower(np.ones((3, 3), "f4")).compile(compiler_options=options)
+    jax.jit(f).lower(np.ones((8, 8), "f4")).compile(compiler_options=options)
     status, out, err = command("diff", "d")
     assert (status, err) == (1, "")
     assert " algsimp " in out
     assert "copy-insertion (step" in command("diff", "d", "--find=copy")[1]
-    status, out, _ = command("diff", "d", "--values")
+    assert command("diff", "d", "--values")[0] == 0
+    # XLA multiplies by a third, which changes the last bit.
+    status, out, _ = command("diff", "d", "--values", "--rel_error_bound=0")
     assert status == 1
     assert out.startswith("the first pass that changed a result is algsimp")
-    assert "= f32[] add(%constant" in out
+    assert "divide" in out
     assert "s32" not in out
