@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -22,26 +21,17 @@ from hlo_dialect.structure import PROVENANCE, collector_paused
 from hlo_dialect.text.writer import Writer, attribute_text, instruction_names
 from hlo_dialect.tools.graph.colors import Family, family_of
 from hlo_dialect.tools.graph.model import Call, Computation, Instruction, Listing
+from hlo_dialect.tools.graph.spellings import indexed, literal_text, readable, without_metadata
 from hlo_dialect.values.backend_config import read_json
-from hlo_dialect.values.literals import Literal
 from hlo_dialect.values.shapes import shape_of
-from hlo_dialect.values.syntax import STRING, read_fields, unquote
+from hlo_dialect.values.syntax import read_fields
 from hlo_dialect.xdsl_private import operands_of, ops_in
 
 # A constant is written into its users if its value takes no more characters than this.
 _LONGEST_INLINED = 32
-# Of a constant with more elements than the first number, only the second are spelled.
-_MOST_SPELLED, _FIRST_SPELLED = 1000, 16
 _DEEPEST_STACK = 32
 _NOT_IN_BOXES = PROVENANCE | {"backend_config"}
 _APPLYING_ROLES = ("to_apply", "select", "scatter")
-_STRING = re.compile(STRING)
-# Where a sharding came from, which the whole line has: one group in braces, or a list of them.
-_GROUP = rf'\{{(?:{STRING}|[^{{}}"])*+\}}'
-_SHARDING_METADATA = re.compile(rf" metadata=(?:{_GROUP}|\{{(?:{_GROUP}|, )*+\}})")
-# As XLA does, a long tuple or list of operands gives the position of every so many.
-_INDEX_EVERY = 5
-_PUNCTUATION = re.compile(r"[(){}]|, ")
 
 
 def list_module(module: ModuleOp) -> Listing:
@@ -155,16 +145,16 @@ class _Lister(Writer):
         name = self.names[values[0]] if values else f"{opcode}.{len(computation.instructions)}"
         shape, text = self.shapes(values, attributes)
         instruction = Instruction(computation, name, opcode, kind, shape)
-        instruction.text = f"{_indexed(text)} {opcode}{_indexed(f'({inside})')}"
+        instruction.text = f"{indexed(text)} {opcode}{indexed(f'({inside})')}"
         for key, value in properties.items():
             instruction.text += f", {key}={value}"
             if not _names_callees(value):
-                instruction.attributes.append(_readable(key, value))
+                instruction.attributes.append(readable(key, value))
         for key, attribute in attributes.items():
             if type(attribute) is VerbatimAttr and key not in _NOT_IN_BOXES:
-                instruction.attributes.append(_readable(key, attribute.data))
+                instruction.attributes.append(readable(key, attribute.data))
             elif key == "sharding" and isinstance(attribute, HloAttr):
-                instruction.sharding = _SHARDING_METADATA.sub("", attribute.spelling)
+                instruction.sharding = without_metadata(attribute.spelling)
         if values and (metadata := get_attribute(values[0], "metadata")):
             instruction.op_name = metadata.get("op_name", "")
             instruction.stack = tuple(source_stack(values[0], _DEEPEST_STACK))
@@ -187,7 +177,7 @@ class _Lister(Writer):
     def spell(self, op: Operation) -> _Spelling:
         operands = ", ".join([f"%{self.names.get(each, '?')}" for each in operands_of(op)])
         if isinstance(op, ops.ConstantOp):
-            return _Spelling(op.opcode, _literal_text(op.literal), {}, op.attributes)
+            return _Spelling(op.opcode, literal_text(op.literal), {}, op.attributes)
         if isinstance(op, ops.UnknownOp):
             return _Spelling(op.opcode, operands, {}, op.attributes)
         if isinstance(op, ops.ForOp):
@@ -241,27 +231,6 @@ def _finish_lines(
         finish(instruction, attributes)
 
 
-def _indexed(text: str) -> str:
-    """With `/*index=5*/` before the sixth item in parentheses, and so on."""
-    if text.count(", ") < _INDEX_EVERY:
-        return text
-    # The position in each open bracket. Braces hold a constant's elements, which get no marks.
-    positions: list[int | None] = []
-
-    def marked(found: re.Match[str]) -> str:
-        if found[0] in "({":
-            positions.append(0 if found[0] == "(" else None)
-        elif found[0] in ")}":
-            del positions[-1:]
-        elif positions and (previous := positions[-1]) is not None:
-            positions[-1] = position = previous + 1
-            if position % _INDEX_EVERY == 0:
-                return f", /*index={position}*/"
-        return found[0]
-
-    return _PUNCTUATION.sub(marked, text)
-
-
 def _names_callees(spelling: str) -> bool:
     return spelling.startswith(("%", "{%"))
 
@@ -298,19 +267,6 @@ def _is_inlined(each: Instruction) -> bool:
     if each.literal is None or each.is_root or each.waits_for or each.awaited_by:
         return False
     return bool(each.users) and len(each.literal) <= _LONGEST_INLINED and "..." not in each.literal
-
-
-def _literal_text(literal: Literal) -> str:
-    if literal.elements:
-        return f"({', '.join(map(_literal_text, literal.elements))})"
-    if literal.is_elided or literal.shape.size <= _MOST_SPELLED:
-        return str(literal)
-    return str(Literal.of(literal.array.reshape(-1)[:_FIRST_SPELLED])).removesuffix("}") + ", ...}"
-
-
-def _readable(key: str, spelling: str) -> str:
-    """HLO text escapes all but ASCII in a string; a picture need not."""
-    return f'{key}="{unquote(spelling)}"' if _STRING.fullmatch(spelling) else f"{key}={spelling}"
 
 
 def _known_trips(loop: ops.LoopOp) -> str:

@@ -69,7 +69,7 @@ class Shardings:
         return {
             "devices": spread.devices,
             "isPartitioned": spread.partitions > 1 and not spread.partitioner,
-            "isWhole": bool(spread.partitioner),
+            "isYetToBeCut": spread.partitions > 1 and bool(spread.partitioner),
             "tiles": [[str(each), _tiles(each)] for each in self._labelled.values()],
             "tileShapes": list(tile_shapes.items()),
             "resharded": list(self._resharded().items()),

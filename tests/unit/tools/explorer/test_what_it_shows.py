@@ -116,7 +116,7 @@ def test_shardings(visit):
 
     for name, axis, tile in (("x", "x", "f32[8,4]"), ("w", "y", "f32[4,8]")):
         click_box(page, f"main/{name}")
-        expect(page.locator("#details .sharding .faint")).to_contain_text(f"a tile is {tile}")
+        expect(page.locator("#details .sharding .faint").first).to_contain_text(f"a tile is {tile}")
         labels = page.locator("#details .tiles text")
         expect(labels).to_have_text(["0", "1", "2", "3"])
         assert len({each.get_attribute(axis) for each in labels.all()}) == 4
@@ -132,6 +132,8 @@ def test_collectives_show_their_groups_bytes_and_reason(visit):
     expect(page.locator(".notes")).to_contain_text("partitioned already")
     expect(page.locator(".most-collective-bytes .count")).to_have_text(["256 B", "128 B"])
     page.click("#overview .collectives .row")
+    page.select_option("#color-by", "sharding")
+    expect(page.locator("#key")).to_contain_text("only parameters have shardings")
     groups, received, reason = page.locator("#details .collective dd").all()
     expect(groups).to_contain_text("1 group of 4")
     expect(groups).to_contain_text("{0,1,2,3}")

@@ -126,7 +126,7 @@ function attachEnds({ edges, cuts }) {
   const ends = [];
   for (const edge of edges) {
     const { from, to, points, inlet } = edge;
-    const [first, last] = [points[0].x, points[points.length - 1].x];
+    const [first, last] = [(points.at(1) ?? to).x, (points.at(-2) ?? from).x];
     ends.push({ box: from, side: +1, towards: first, place: (at) => (edge.start = at) });
     if (inlet) {
       const { x, y } = innerOrigin(to);

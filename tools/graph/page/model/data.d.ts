@@ -101,7 +101,7 @@ interface ShardingData {
   devices: number;
   /** Whether shapes are those of one device's tiles, or those of arrays that are yet to be cut. */
   isPartitioned: boolean;
-  isWhole: boolean;
+  isYetToBeCut: boolean;
   tiles: [label: string, tiles: Tiles][];
   tileShapes: [instruction: number, shape: string][];
   resharded: [instruction: number, operandPositions: number[]][];

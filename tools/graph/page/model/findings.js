@@ -37,7 +37,7 @@ export function costText(each) {
   if (!spent) return "";
   return dotted(
     spent.flops > 0 && spellFigure(spent, "flops"),
-    spent.bytes_moved > 0 && spellFigure(spent, "bytes_moved"),
+    spent.bytes_moved > 0 && `${spellFigure(spent, "bytes_moved")} moved`,
     spent.collective_bytes > 0 && `${spellFigure(spent, "collective_bytes")} sent`,
   );
 }

@@ -103,7 +103,7 @@ export function search(query) {
  * @returns {(each: Instruction) => boolean}
  */
 function asPhrase(phrase) {
-  if (/^[\d.]+ \w?(flop|i?b)\b\S*( sent| · .*)?$/.test(phrase)) {
+  if (/^[\d.]+ \w?(flop|i?b)\b\S*( sent| moved)?( · .*)?$/.test(phrase)) {
     return (each) => ` ${costText(each).toLowerCase()}`.includes(` ${phrase}`);
   }
   const tests = Object.values(colorings).flatMap(({ key, classOf }) => {

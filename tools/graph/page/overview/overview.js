@@ -5,7 +5,8 @@ import { hasSourceLines, uncounted, unknownTrips } from "../model/findings.js";
 import { data } from "../model/module.js";
 import { queryFor } from "../model/search.js";
 import { searchLink } from "../navigation/current.js";
-import { howToGetSourceLines, PARTITIONED_ALREADY } from "../panels/facts.js";
+import { howToGetSourceLines } from "../panels/facts.js";
+import { PARTITIONED_ALREADY } from "../panels/key.js";
 import { counted, MEASURE_NAMES, MEASURES, percent, spellBytes, spellFigure } from "../spelling.js";
 import { rankings, sums } from "./costs.js";
 import { collectiveList, shardingList } from "./devices.js";
@@ -31,16 +32,14 @@ const compared = (before, after, spell) => {
 
 function totals() {
   const { costs, memory, shardings, changes: former } = data;
-  const isPerDevice = shardings && shardings.devices > 1 && shardings.isPartitioned;
+  const spread = shardings?.isPartitioned
+    ? "on each device"
+    : shardings?.isYetToBeCut && "before partitioning";
   const cards = MEASURE_NAMES.map((measure) => {
     if (!costs) return null;
     const { title, spell } = MEASURES[measure];
     const change = former?.total && compared(former.total[measure], costs.total[measure], spell);
-    return card(
-      title,
-      spellFigure(costs.total, measure),
-      change ?? (isPerDevice && "on each device"),
-    );
+    return card(title, spellFigure(costs.total, measure), change ?? spread);
   });
   const peak = former?.peakMemory ?? null;
   const aboutPeak =
@@ -59,11 +58,11 @@ function totals() {
 /** What the reader must know to take the figures rightly. */
 function notes() {
   const { memory, shardings, gaps } = data;
-  const isYetToBeCut = shardings && shardings.devices > 1 && shardings.isWhole;
   const all = [
     ...gaps.map(([subject, reason]) => `The ${subject} cannot be told: ${reason}`),
-    shardings?.isPartitioned && `${PARTITIONED_ALREADY} It is for ${shardings.devices} devices.`,
-    isYetToBeCut && [
+    shardings?.isPartitioned &&
+      `${PARTITIONED_ALREADY} Its shapes are those on one of ${shardings.devices} devices.`,
+    shardings?.isYetToBeCut && [
       `This dump is not partitioned yet: its figures are those of whole arrays, for ${shardings.devices} devices to share. `,
       html("code", {}, "--passes=sharding-propagation"),
       " shows every instruction's sharding, and ",

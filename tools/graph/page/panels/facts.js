@@ -53,10 +53,6 @@ export const howToGetSourceLines = () => [
   " keep them, and the model's scopes.",
 ];
 
-export const PARTITIONED_ALREADY =
-  "This dump is partitioned already: its shapes are those on one device, and only parameters " +
-  "still have shardings.";
-
 /** @param {Instruction} each */
 export function costFacts(each) {
   const [spent, total] = [costOf(each), data.costs?.total];
@@ -116,6 +112,7 @@ export function shardingFacts(each) {
     tiles && faint(describeTiles(tiles), shape && `; a tile is ${shape}`),
     positions &&
       html("p", { class: "alert" }, `Sharded otherwise than operand ${positions.join(", ")}.`),
+    positions && faint("Dimensions are compared as the op relates them, not by their positions."),
   );
 }
 

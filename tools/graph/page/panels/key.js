@@ -2,12 +2,15 @@
 
 import { byId, html, refill } from "../elements.js";
 import { colorings, resharded } from "../model/findings.js";
+import { data } from "../model/module.js";
 import { queryFor } from "../model/search.js";
 import { searchingFor } from "../navigation/current.js";
 import { grouped } from "../spelling.js";
-import { classSwatch, paged, row } from "./rows.js";
+import { classSwatch, faint, paged, row } from "./rows.js";
 
 const FIRST_CLASSES = 30;
+export const PARTITIONED_ALREADY =
+  "This dump is partitioned already, so only parameters have shardings.";
 
 /** @type {(coloring: Coloring, each: ColorClass, mark?: Content, about?: string[]) => HTMLElement} */
 export const classRow = ({ name }, each, mark = classSwatch(each), about = []) =>
@@ -33,5 +36,6 @@ export function showKey(colorBy) {
   choice.value = colorBy;
   const coloring = colorings[colorBy];
   const rows = paged(coloring.key, (each) => classRow(coloring, each), FIRST_CLASSES);
-  refill(byId("key"), rows, colorBy === "sharding" && reshardedRow());
+  const note = data.shardings?.isPartitioned && faint(PARTITIONED_ALREADY);
+  refill(byId("key"), rows, colorBy === "sharding" && [reshardedRow(), note]);
 }
