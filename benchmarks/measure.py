@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
+import pickle
 import resource
 import statistics
 import subprocess
 import sys
-import time
+import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,13 +20,16 @@ from typing import Any
 import jax
 import numpy as np
 import programs
-from plot import plot_ratios
+from hardware import fusions, products
+from timing import fastest, heading, ms, row, seconds
 
 import hlo_dialect as hlo
 from hlo_dialect.tools.xla import jaxlib_private
 
 HERE = Path(__file__).parent
 SIZE = 8
+# XLA rounds bf16 less often than the module says.
+TOLERANCE, BF16_TOLERANCE = 2e-3, 2e-2
 # With glibc's defaults, both sides spend much of a call on faulting in the pages of its results.
 KEEP_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
@@ -33,29 +38,13 @@ KEEP_MEMORY = {
 }
 
 
-def seconds(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
-def fastest(*rivals: Callable[[], Any], turns: int = 5, calls: int = 3) -> list[float]:
-    """The rivals take turns, and each waits for the other's threads to stop spinning."""
-    best = [float("inf")] * len(rivals)
-    for _ in range(turns):
-        for number, rival in enumerate(rivals):
-            time.sleep(0.1)
-            best[number] = min(best[number], *(seconds(rival) for _ in range(calls)))
-    return best
-
-
 class Contest:
     """One program, as both sides are given it."""
 
     def __init__(self, program: Callable[[int], Any], size: int = SIZE) -> None:
         function, arguments = program(size)
         self.lowered = jax.jit(function, keep_unused=True).lower(*arguments)
-        self.text = self.lowered.as_text("hlo")
+        self.text = self.lowered.compiler_ir("hlo").as_hlo_text(True)
         self.arrays = [np.asarray(each) for each in jax.tree.leaves(arguments)]
         self.on_device = jax.block_until_ready(jax.device_put(arguments))
 
@@ -71,42 +60,62 @@ class Contest:
         return jax.block_until_ready(self.compiled(*self.on_device))
 
     def check(self) -> None:
+        tolerance = BF16_TOLERANCE if "bf16" in self.text else TOLERANCE
         for ours, theirs in zip(*map(jax.tree.leaves, (self.ours(), self.xla())), strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=2e-3 * np.abs(theirs).max())
+            np.testing.assert_allclose(ours, theirs, tolerance, tolerance * np.abs(theirs).max())
 
 
-def row(*cells: object) -> str:
-    return f"| {' | '.join(map(str, cells))} |"
-
-
-def heading(*titles: str) -> str:
-    return f"{row(*titles)}\n|---|{'--:|' * (len(titles) - 1)}"
-
-
-def ms(taken: float) -> str:
-    return f"{taken * 1e3:,.{1 if taken < 0.1 else 0}f}"
-
-
-def running() -> Iterator[str]:
+def running(*modules: str) -> Iterator[str]:
     warm_up = Contest(lambda _: (jax.numpy.negative, [np.ones(64, "f4")]))
     warm_up.start_ours()
     warm_up.start_xla()
-    yield heading("ms", "first: ours", "XLA", "ratio", "steady: ours", "XLA", "ratio", "reference")
+    yield heading("ms", "first: ours", "XLA", "ratio", "steady: ours", "XLA", "ratio")
     ratios = {}
-    for program in programs.TIMED:
+    for program in (each for name in modules for each in importlib.import_module(name).TIMED):
         contest = Contest(program)
         first = seconds(contest.start_ours), seconds(contest.start_xla)
         contest.check()
-        steady = fastest(contest.ours, contest.xla)
-        reference = seconds(partial(hlo.evaluate, hlo.parse(contest.text), *contest.arrays))
+        steady = fastest(contest.ours, contest.xla, turns=3)
         ratios[program.__name__] = [ours / theirs for ours, theirs in (first, steady)]
         cells = [each for a, b in (first, steady) for each in (ms(a), ms(b), f"{a / b:.2f}")]
-        yield row(program.__name__, *cells, ms(reference))
-    means = [
-        f"**{statistics.geometric_mean(each):.2f}**" for each in zip(*ratios.values(), strict=True)
-    ]
-    yield row("geometric mean", "", "", means[0], "", "", means[1], "")
-    plot_ratios(ratios, HERE.parent / "docs" / "performance.svg")
+        yield row(program.__name__, *cells)
+    for name, summary in ("geometric mean", statistics.geometric_mean), ("worst", max):
+        cells = [f"**{summary(each):.2f}**" for each in zip(*ratios.values(), strict=True)]
+        yield row(name, "", "", cells[0], "", "", cells[1])
+
+
+def donating() -> Iterator[str]:
+    def updating(jit: Any) -> Callable[[], None]:
+        update = jit(lambda cache, new: cache.at[7].set(new), donate_argnums=0)
+        new, cache = jax.numpy.ones(4096), jax.numpy.zeros((4096, 4096))
+
+        def step() -> None:
+            nonlocal cache
+            cache = update(cache, new).block_until_ready()
+
+        return step
+
+    ours, theirs = fastest(updating(hlo.jit), updating(jax.jit), calls=20)
+    yield heading("ms", "`hlo.jit`", "`jax.jit`", "ratio")
+    yield row("one row of a donated 64 MiB", ms(ours), ms(theirs), f"{ours / theirs:.2f}")
+
+
+def caching() -> Iterator[str]:
+    yield heading("ms", "first process", "second", "ratio")
+    wide = importlib.import_module("wide_programs")
+    for program in programs.transformer_grad, wide.flax_training_bf16, wide.diffrax_orbits:
+        contest = Contest(program)
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, HERE / "first_result.py"]
+            given, environment = (
+                pickle.dumps((contest.text, contest.arrays)),
+                {"HLO_CACHE_DIR": folder},
+            )
+            first, second = (
+                float(subprocess.check_output(command, input=given, env=os.environ | environment))
+                for _ in range(2)
+            )
+        yield row(program.__name__, ms(first), ms(second), f"{second / first:.2f}")
 
 
 def starting() -> Iterator[str]:
@@ -165,7 +174,13 @@ def loading() -> Iterator[str]:
 
 
 def main() -> None:
-    tables = {each.__name__: each for each in (running, starting, memory, loading)}
+    tables: dict[str, Callable[[], Iterator[str]]] = {
+        "dense": partial(running, "programs"),
+        "wide": partial(running, "wide_programs"),
+        "libraries": partial(running, "model_programs", "science_programs"),
+    }
+    others = (products, fusions, donating, caching, starting, memory, loading)
+    tables |= {each.__name__: each for each in others}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=tables)
     only = parser.parse_args().only

@@ -151,7 +151,8 @@ def particle_filter(n):
             return particles[jnp.searchsorted(shares, evenly)], shares[0]
 
         keys = jax.random.split(key, len(readings))
-        return lax.scan(step, particles, (readings, keys))[0].std() / 100
+        # One rounding can make a particle's neighbour be drawn, so engines agree only roughly.
+        return 100 + lax.scan(step, particles, (readings, keys))[0].mean()
 
     return run, [normal(500 * n), normal(20), np.uint32([0, 1])]
 

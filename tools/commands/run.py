@@ -134,8 +134,8 @@ def _timed_run(
         return _loader(options.engine, options)(module)(*arguments), ()
     spread = spread_for(module, leading_dimension(module))
     require(not spread, "--profile times one device, and this module runs on several")
-    result, seconds = profile(options.engine, module, arguments, **_limits(options))
-    return result, profile_table(seconds)
+    result, times = profile(options.engine, module, arguments, **_limits(options))
+    return result, profile_table(times)
 
 
 def _limits(options: Namespace) -> dict[str, Any]:

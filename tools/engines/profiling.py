@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import Interpreter, PythonValues
@@ -17,7 +17,12 @@ from hlo_dialect.interpreters.reference.engine import ReferenceInterpreter
 from hlo_dialect.ops.checks import describe
 
 _ROWS = 25
-Seconds = Mapping[Operation | None, float]
+
+
+class Profile(NamedTuple):
+    seconds: Mapping[Operation | None, float]
+    # What the native engine has no machine code for.
+    in_python: Collection[Operation | None] = ()
 
 
 class _Stopwatch(Interpreter.Listener):
@@ -50,7 +55,7 @@ def profile(
     *,
     max_steps: int | None,
     max_memory: int | None,
-) -> tuple[Any, Seconds]:
+) -> tuple[Any, Profile]:
     """The result, and the time of each instruction; for the native engine, of each kernel."""
     if engine == "native":
         # Not at the top, so that a run on the reference engine does not load LLVM.
@@ -59,13 +64,15 @@ def profile(
         limits = {"max_steps": max_steps, "max_memory": max_memory}
         if native := executable_for(module, profile=True, **limits):
             executable, run = native
-            return run(*arguments), executable.seconds or {}
+            result = run(*arguments)
+            return result, Profile(executable.seconds or {}, executable.ops_in_python())
     interpreter, stopwatch = ReferenceInterpreter(module, max_steps=max_steps), _Stopwatch()
     interpreter.listeners = (stopwatch,)
-    return interpreter.run(arguments, max_memory=max_memory), stopwatch.seconds
+    return interpreter.run(arguments, max_memory=max_memory), Profile(stopwatch.seconds)
 
 
-def profile_table(seconds: Seconds) -> Iterator[str]:
+def profile_table(profile: Profile) -> Iterator[str]:
+    seconds = profile.seconds
     rows = sorted(seconds.items(), key=lambda row: -row[1])
     total = sum(seconds.values()) or 1
     yield f"{'ms':>10} {'%':>5}  instruction"
@@ -75,6 +82,7 @@ def profile_table(seconds: Seconds) -> Iterator[str]:
             if isinstance(op, ops.HloOp)
             else "copying arguments"
         )
-        yield f"{spent * 1e3:10.3f} {100 * spent / total:5.1f}  {what}"
+        where = ", in Python" * (op in profile.in_python)
+        yield f"{spent * 1e3:10.3f} {100 * spent / total:5.1f}  {what}{where}"
     if rest := sum(spent for _, spent in rows[_ROWS:]):
         yield f"{rest * 1e3:10.3f} {100 * rest / total:5.1f}  {len(rows) - _ROWS} more"

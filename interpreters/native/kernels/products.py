@@ -226,8 +226,9 @@ def _in_parts(product: _Product, parts: int, target: Target) -> list[Call]:
 
 def _offsets(offset: Index, variables: Sequence[Var], multiple: int = 1) -> Array:
     table = np.zeros(1, np.int64)
-    for var in variables:
-        table = (table[:, None] + np.arange(var.extent) * offset.terms.get(var, 0)).reshape(-1)
+    # From the inside out, so that NumPy's inner loop is the long one.
+    for var in reversed(variables):
+        table = (np.arange(var.extent)[:, None] * offset.terms.get(var, 0) + table).reshape(-1)
     return np.concatenate([table, table[-1:].repeat(-len(table) % multiple)])
 
 
@@ -259,7 +260,10 @@ def _call(product: _Product, target: Target) -> Call:
     )
     cost = batch * rows * columns * depth / tile.lanes
     wanted = min(cost // (2 * SMALLEST_TASK), 4 * target.threads) if target.threads > 1 else 1
-    task_columns = _even_block(columns, ceil_div(columns, tile.block_columns), tile.columns)
+    # Tasks that share columns each pack them, so the columns are divided first.
+    narrow = min(math.ceil(wanted / batch), 2 * columns // tile.block_columns)
+    column_blocks = max(ceil_div(columns, tile.block_columns), narrow)
+    task_columns = _even_block(columns, column_blocks, tile.columns)
     column_blocks = ceil_div(columns, task_columns)
     row_blocks = max(min(math.ceil(wanted / (batch * column_blocks)), rows // _FEWEST_TASK_ROWS), 1)
     if batch * column_blocks * row_blocks < min(wanted, target.threads):

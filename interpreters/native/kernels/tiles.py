@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from hlo_dialect.interpreters.native.interruption import return_if_abandoned
 from hlo_dialect.interpreters.native.kernels.words import WordProduct
-from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value, bits_in
+from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
 from hlo_dialect.interpreters.native.steps import buffer_parameter
 
-# How deep a block of B is, and how many bytes it takes; it should fit the second-level cache.
-BLOCK_DEPTH = 256
-BLOCK_BYTES = 1 << 17
+# How deep a block of B is, and how many vectors wide. It should fit the second-level cache, and
+# takes 512 KiB with AVX-512.
+BLOCK_DEPTH = 512
+BLOCK_VECTORS = 16
 
 # The routine's buffers. Tables of rows and columns repeat their last entry to fill a tile.
 # `b_runs` and `c_runs` say for each panel of columns whether it is contiguous.
@@ -66,8 +67,7 @@ class Tile(NamedTuple):
 
     @property
     def block_columns(self) -> int:
-        room = BLOCK_BYTES * 8 // (BLOCK_DEPTH * bits_in(self.scalar))
-        return room // self.columns * self.columns
+        return BLOCK_VECTORS * self.lanes
 
 
 def write_routine(tile: Tile) -> Function:

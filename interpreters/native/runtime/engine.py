@@ -130,6 +130,9 @@ class Executable:
     def op_at(self, pause: Pause) -> Operation | None:
         return None if pause.op_number is None else self._ops[pause.op_number]
 
+    def ops_in_python(self) -> set[Operation | None]:
+        return {self.op_at(pause) for pause in self.image.pauses if pause.operands is not None}
+
     def _resume(
         self, number: int, workspace: _Workspace, bases: Sequence[Array], started: float
     ) -> None:

@@ -14,6 +14,7 @@ from support import all_native, assert_same, entry_module
 import hlo_dialect as hlo
 from hlo_dialect.interpreters.native.llvm.small_floats import is_small_float
 from hlo_dialect.interpreters.random_inputs import random_arguments
+from hlo_dialect.tools.engines.profiling import profile, profile_table
 from hlo_dialect.values.element_types import ARRAY_TYPES
 
 
@@ -228,3 +229,11 @@ def test_what_is_left_to_python_in_a_loop_warns_once():
     with pytest.warns(hlo.HloWarning, match=r"\(convert\) runs in Python on each trip") as warned:
         hlo.compile(hlo.from_jax(program, normal(4)))(normal(4))
     assert len(warned) == 1
+
+
+def test_the_profile_marks_what_runs_in_python():
+    module = hlo.from_jax(lambda x: jnp.sin(x).astype("float8_e8m0fnu"), normal(4))
+    _, times = profile("native", module, [normal(4)], max_steps=None, max_memory=None)
+    rows = list(profile_table(times))[1:]
+    assert {"(convert)" in row for row in rows} == {True, False}
+    assert all(row.endswith("in Python") == ("(convert)" in row) for row in rows)
