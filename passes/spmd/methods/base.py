@@ -155,7 +155,11 @@ class Method:
             return False
         if any(factor.size % size_of(cuts[factor]) for factor in self.even & cuts.keys()):
             return False
-        return all(_is_in_order(dim, cuts) for x in self.arrays for dim in x if len(dim) > 1)
+        return all(_is_in_order(dim, cuts) for dim in self._compound_dims)
+
+    @cached_property
+    def _compound_dims(self) -> set[tuple[Factor, ...]]:
+        return {dim for array in self.arrays for dim in array if len(dim) > 1}
 
     def dims_of(self, port: int, cuts: Cuts) -> list[Axes]:
         return [sum((cuts.get(f, ()) for f in dim), ()) for dim in self.arrays[port]]

@@ -132,8 +132,8 @@ class Nodes:
             sizes = [x.producer.remade or MOST_REMADE for x in node.inputs if x.shape.rank]
             if (size := 1 + sum(sizes)) < MOST_REMADE:
                 node.remade = size
-            elif isinstance(op, ops.BroadcastOp):  # Its operand is cheaper to send.
-                node.remade = MOST_REMADE
+            elif isinstance(op, ops.BroadcastOp) and node.inputs[0].producer.remade < MOST_REMADE:
+                node.remade = MOST_REMADE  # Whatever its operand is, that is less to send.
 
     def link(
         self,

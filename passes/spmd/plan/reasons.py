@@ -25,6 +25,7 @@ _COMBINING = ("all-reduce", "reduce-scatter")
 class Reasons:
     def __init__(self, tracer: Tracer, names: MeshNames) -> None:
         self.tracer, self.names = tracer, names
+        self._results = {use.node: n for n, use in enumerate(tracer.graph.entry.returned)}
         self._origins = cache(self._origins_of)
 
     def of_method(self, node: Node, opcode: str, axes: Axes) -> str:
@@ -55,8 +56,7 @@ class Reasons:
     def _called(self, node: Node) -> str:
         source, op = node.source, node.source.owner
         if isinstance(node.choice.method, Pinned) and not node.outputs:
-            results = [use.node for use in self.tracer.graph.entry.returned]
-            return f"result {results.index(node)}" if len(results) > 1 else "the result"
+            return f"result {self._results[node]}" if len(self._results) > 1 else "the result"
         if isinstance(source, BlockArgument) or not isinstance(op, ops.HloOp):
             return f"the parameter %{name_of(source) or ''}".removesuffix(" %")
         kind = "the " + op.opcode

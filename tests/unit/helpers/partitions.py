@@ -32,10 +32,10 @@ def random_sharding(pick, shape, count):
     return Sharding.tiled(np.reshape(devices, counts), ("replicated",))
 
 
-def with_random_shardings(module, seed):
+def with_random_shardings(module, seed, counts=(2, 3, 4, 4, 6, 8)):
     """A copy with shardings on its parameters, its root, and some instructions anywhere."""
     pick = random.Random(seed)
-    count, share = pick.choice([2, 3, 4, 4, 6, 8]), pick.choice([0, 0.15, 0.5])
+    count, share = pick.choice(counts), pick.choice([0, 0.15, 0.5])
     heading, rest = hlo.to_hlo_text(module).split("\n", 1)
     module = hlo.parse(f"{heading}, num_partitions={count}\n{rest}")
     inner = [op.result for op in nested_ops(module) if isinstance(op, HloOp)]
