@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.constants import constant_of
@@ -26,9 +26,18 @@ IDEMPOTENT = ("maximum", "minimum", "and", "or")
 _SCALAR_NO_OPS = (ops.ReshapeOp, ops.BroadcastOp, ops.TransposeOp, ops.CopyOp, ops.OptBarrierOp)
 
 
+def unmarked(value: SSAValue) -> SSAValue:
+    """JAX with explicit mesh axes puts a sharding on each scalar of a reducer."""
+    while isinstance(op := understood_op(value), ops.CustomCallOp):
+        if op.custom_call_target != "Sharding" or len(op.args) != 1 or op.changes_shape():
+            break
+        value = op.args[0]
+    return value
+
+
 def simple_reducer(block: Block) -> str | None:
     """The opcode, if the computation is one associative and commutative op on its parameters."""
-    op = understood_op(root(block))
+    op = understood_op(unmarked(root(block)))
     if isinstance(op, _ASSOCIATIVE) and len(block.args) == 2 and set(op.args) == set(block.args):
         return op.OPCODE
     return None

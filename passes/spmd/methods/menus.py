@@ -82,7 +82,7 @@ class Menu:
     def natural(self, hints: tuple[Tiling, ...]) -> Choice:
         """What the tilings imply. An axis that cuts what the op needs whole moves, if it can."""
         first, *others = self.choices(hints)
-        if any(self.site.rule.has_opaque_factors and x.axes for x in hints[: len(first.needs)]):
+        if self.site.rule.has_opaque_factors and any(x.axes for x in hints[: len(first.needs)]):
             plain = (x for x in others if x.method is first.method and not x.traffic)
             return min([first, *plain], key=lambda each: each.work)
         return first

@@ -25,9 +25,9 @@ from hlo_dialect.passes.spmd.methods.shifts import (
     UnevenReshape,
 )
 from hlo_dialect.passes.spmd.methods.sums import (
-    GatheringReduce,
     Product,
     Running,
+    SelectingReduce,
     SimpleReduce,
     TopOfTops,
     combiners_of,
@@ -127,9 +127,9 @@ def _(op: ops.ReduceOp) -> tuple[Recipe, ...]:
     elements = [leaf.element for leaf in op.shape.leaves()]
     if combiners and all(map(can_combine, combiners, elements)):
         return ((SimpleReduce, combiners),)
-    if [shape_of(x).element for x in op.args] != elements * 2:
-        return ((Method,),)
-    return ((GatheringReduce, only_selects(block)),)
+    # Any other reducer might not be associative, so what it reduces stays whole.
+    is_mixed = [shape_of(x).element for x in op.args] != elements * 2
+    return ((SelectingReduce if only_selects(block) and not is_mixed else Method,),)
 
 
 @recipes_for.register

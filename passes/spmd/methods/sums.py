@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.reducers import simple_reducer
-from hlo_dialect.builder import Builder, build_computation
+from hlo_dialect.analysis.reducers import simple_reducer, unmarked
 from hlo_dialect.computations import root
 from hlo_dialect.ops.base import OPS_BY_OPCODE, understood_op
-from hlo_dialect.passes.editing.inlining import inline
 from hlo_dialect.passes.spmd.methods.base import (
     Choice,
     Cuts,
@@ -26,11 +24,10 @@ from hlo_dialect.passes.spmd.moves.resharder import COLLECTIVE_COST
 from hlo_dialect.passes.spmd.moves.slicing import between, padded, spread
 from hlo_dialect.passes.spmd.tiles.axes import Axes, size_of
 from hlo_dialect.passes.spmd.tiles.tilings import SUM, Tiling
-from hlo_dialect.structure import clone_region
 from hlo_dialect.values.dimension_rules import Role
 from hlo_dialect.values.element_types import PRED
 from hlo_dialect.values.geometry import WindowDim
-from hlo_dialect.values.shapes import Shape, shape_of
+from hlo_dialect.values.shapes import shape_of
 
 
 class Product(Method):
@@ -61,11 +58,11 @@ class Product(Method):
 
 def combiners_of(block: Block) -> tuple[str, ...] | None:
     """The opcode for each result, if a reducer applies one simple op to each pair on its own."""
-    count, packed = len(block.args) // 2, understood_op(root(block))
+    count, packed = len(block.args) // 2, understood_op(unmarked(root(block)))
     if not isinstance(packed, ops.TupleOp):
         return (opcode,) if (opcode := simple_reducer(block)) else None
     found = []
-    for position, op in enumerate(map(understood_op, packed.args)):
+    for position, op in enumerate(map(understood_op, map(unmarked, packed.args))):
         if not isinstance(op, ops.CommutativeOp) or isinstance(op, ops.MulhiOp):
             return None
         if set(op.args) != set(block.args[position::count]):
@@ -78,12 +75,12 @@ def only_selects(block: Block) -> bool:
     """Whether each result is one of its two parameters, as in an argmax, so repeats do no harm."""
 
     def is_among(value: SSAValue, pair: Sequence[SSAValue]) -> bool:
-        op = understood_op(value)
+        op = understood_op(value := unmarked(value))
         if isinstance(op, ops.SelectOp | ops.MinimumOp | ops.MaximumOp):
             return all(is_among(each, pair) for each in op.args[-2:])
         return value in pair
 
-    count, packed = len(block.args) // 2, understood_op(root(block))
+    count, packed = len(block.args) // 2, understood_op(unmarked(root(block)))
     results = packed.args if isinstance(packed, ops.TupleOp) else [root(block)]
     return all(is_among(x, block.args[position::count]) for position, x in enumerate(results))
 
@@ -108,64 +105,42 @@ class SimpleReduce(Method):
         return super().emit(p, op, choice, operands)
 
 
-class GatheringReduce(Method):
-    """For any reducer: every device gets each one's result, and reduces those in their order."""
+class SelectingReduce(Method):
+    """For an argmax and the like: every device gets each one's result, and reduces those.
+
+    The initial values fill the padding and count more than once, which a selection cannot tell.
+    """
 
     REASON = SimpleReduce.REASON
 
-    def __init__(self, site: Site, repeats_are_harmless: bool) -> None:
+    def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.repeats_are_harmless = repeats_are_harmless
-        # Cutting any but the first would also change the order of the elements.
-        self.reduced = site.rule.reduced if repeats_are_harmless else site.rule.reduced[:1]
+        self.reduced = site.rule.reduced
         self.cuttable |= set(self.reduced)
 
     def _axes(self, cuts: Cuts) -> Axes:
         return sum((cuts.get(factor, ()) for factor in self.reduced), ())
 
     def traffic(self, cuts: Cuts, needs: Sequence[Tiling]) -> float:
-        tiling = self.tilings.of(self.dims_of(-1, cuts))
-        each = sum(tiling.tile(shape).nbytes + COLLECTIVE_COST for shape in self.site.results)
-        return each * (size_of(self._axes(cuts)) - 1)
+        return _cost_of_gathering_results(self, cuts, size_of(self._axes(cuts)))
 
     def emit(
         self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]
     ) -> list[SSAValue]:
         if not (axes := self._axes(choice.cuts)):
             return super().emit(p, op, choice, operands)
-        assert isinstance(op, ops.ReduceOp)
-        count, over = len(op.inputs), set(self.reduced)
-        inputs, inits = operands[:count], operands[count:]
-        if self.repeats_are_harmless:
-            inputs = [self.mask(p, choice, n, x, over, inits[n]) for n, x in enumerate(inputs)]
-            reducer, firsts = op.to_apply, inits
-        else:
-            # With no identity to mask by or to begin with, a flag says which elements count.
-            yes, no = p.constant(True, PRED), p.constant(False, PRED)
-            inputs.append(self.mask(p, choice, 0, spread(p, yes, dims_of(inputs[0])), over, no))
-            reducer, firsts, inits = _skipping(op.to_apply.block), [*inits, no], [*inits, yes]
-        parts = p.reduce(*inputs, *firsts, dimensions=op.dimensions, to_apply=clone_region(reducer))
-        rows = [p.gather_along(p.reshape(x, [1, *dims_of(x)]), axes, 0) for x in p.unpack(parts)]
-        whole = p.reduce(*rows, *inits, dimensions=[0], to_apply=clone_region(reducer))
-        return p.unpack(whole)[:count]
+        count, over = len(choice.gives), set(self.reduced)
+        inits = operands[count:]
+        inputs = [self.mask(p, choice, n, operands[n], over, inits[n]) for n in range(count)]
+        parts = super().emit(p, op, choice, [*inputs, *inits])
+        rows = [p.gather_along(p.reshape(x, [1, *dims_of(x)]), axes, 0) for x in parts]
+        return p.unpack(p.like(op, *rows, *inits, dimensions=[0]))
 
 
-def _skipping(reducer: Block) -> Region:
-    """The reducer with a last value, which is false where the others are to be skipped."""
-    count = len(reducer.args) // 2
-
-    def body(b: Builder, *given: SSAValue) -> SSAValue:
-        (*lefts, has_left), (*rights, has_right) = given[: count + 1], given[count + 1 :]
-        both = inline(reducer, [*lefts, *rights], b)
-        is_tuple = shape_of(both).is_tuple
-        results = [b.get_tuple_element(both, index=n) if is_tuple else both for n in range(count)]
-        chosen = (
-            b.select(has_left, b.select(has_right, result, left), right)
-            for result, left, right in zip(results, lefts, rights, strict=True)
-        )
-        return b.tuple(*chosen, b.or_(has_left, has_right))
-
-    return build_computation([*map(shape_of, reducer.args[:count]), Shape(PRED)] * 2, body)
+def _cost_of_gathering_results(method: Method, cuts: Cuts, count: int) -> float:
+    tiling = method.tilings.of(method.dims_of(-1, cuts))
+    each = sum(tiling.tile(shape).nbytes + COLLECTIVE_COST for shape in method.site.results)
+    return each * (count - 1)
 
 
 class Running(Method):
@@ -226,9 +201,7 @@ class TopOfTops(Method):
         return fits and super().allows(cuts, passed)
 
     def traffic(self, cuts: Cuts, needs: Sequence[Tiling]) -> float:
-        tiling = self.tilings.of(self.dims_of(-1, cuts))
-        each = sum(tiling.tile(shape).nbytes + COLLECTIVE_COST for shape in self.site.results)
-        return each * (needs[0].counts[-1] - 1)
+        return _cost_of_gathering_results(self, cuts, needs[0].counts[-1])
 
     def emit(
         self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]

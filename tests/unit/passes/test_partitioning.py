@@ -202,6 +202,23 @@ def test_the_program_does_not_grow_with_the_devices():
     assert size(4096) == size(8)
 
 
+def test_a_reducer_that_is_not_associative_keeps_its_order():
+    body = f"""x = s32[8,3] parameter(0), {ROWS}  one = s32[] constant(1)
+    ROOT y = s32[] reduce(x, one), dimensions={{0,1}}, to_apply=subtract"""
+    module = on_four(body, reducer("subtract", "s32"))
+    checked_partition(module, [np.arange(24, dtype="i4").reshape(8, 3)])
+
+
+def test_a_reducer_is_recognised_under_its_sharding():
+    marked = """marked { a = s32[] parameter(0)  b = s32[] parameter(1)  sum = s32[] add(a, b)
+      r = s32[] custom-call(sum), custom_call_target="Sharding", sharding={replicated} }"""
+    body = f"""x = s32[8,4] parameter(0), {ROWS}  one = s32[] constant(1)
+    ROOT y = s32[4] reduce(x, one), dimensions={{0}}, to_apply=marked, {SPLIT}"""
+    found = checked_partition(on_four(body, marked))
+    assert traffic(found) == {"reduce-scatter": 12}
+    assert "Sharding" not in hlo.to_hlo_text(found)
+
+
 def test_a_random_draw_is_the_same_on_every_device():
     body = """low = f32[] constant(0)  high = f32[] constant(1)
     ROOT y = f32[6] rng(low, high), distribution=rng_uniform"""
