@@ -57,19 +57,17 @@ def expand_scan(op: ops.ScanOp, b: Rewrite) -> SSAValue | None:
     if not can_inline(block):
         return None
     length, results = op.operand_shapes[0].dims[axis], op.shape.elements or (op.shape,)
-    stacks = [b.full(each, 0) for each in results[: len(results) - op.num_carries]]
-    carries = _like(b, op.args[count:], results[len(stacks) :])
+    stack_count = len(results) - op.num_carries
+    stacks = [b.full(each, 0) for each in results[:stack_count]]
+    carries = _like(b, op.args[count:], results[stack_count:])
     if not length:
         return packed_like(b, op, [*stacks, *carries])
     start = b.tuple(b.constant(0, S32), *op.args[:count], *stacks, *carries)
 
     def step(b: Builder, state: SSAValue) -> SSAValue:
         trip, *rest = (element(b, state, n) for n in range(len(shape_of(start).elements)))
-        inputs, stacks, carries = (
-            rest[:count],
-            rest[count:][: len(results) - op.num_carries],
-            rest[len(rest) - op.num_carries :],
-        )
+        inputs, outputs = rest[:count], rest[count:]
+        stacks, carries = outputs[:stack_count], outputs[stack_count:]
         place = b.subtract(b.constant(length - 1, S32), trip) if op.is_reverse else trip
         zero = b.constant(0, S32)
 
@@ -91,7 +89,7 @@ def expand_scan(op: ops.ScanOp, b: Rewrite) -> SSAValue | None:
             b.dynamic_update_slice(stack, b.reshape(x, layer(stack)), *corner(stack))
             for stack, x in zip(stacks, values, strict=False)
         ]
-        return b.tuple(b.add(trip, b.constant(1, S32)), *inputs, *stacks, *values[len(stacks) :])
+        return b.tuple(b.add(trip, b.constant(1, S32)), *inputs, *stacks, *values[stack_count:])
 
     body = build_computation([shape_of(start)], step)
     end = b.for_(start, induction_variable=0, start=0, limit=length, step=1, body=body)

@@ -156,10 +156,11 @@ def _process(source: Source, passes: Sequence[ModulePass], options: Namespace) -
         run_pipeline(module, passes, options, source.form)
         for each in _reading_aids(options):
             each.run(module)
-        form = "mlir" if any(each.name == TO_LINALG for each in passes) else source.form
-        if options.stage is None:
-            _warn_of_misleading_name(options.output, form)
-        return STAGES[options.stage or form].write(module, options)
+        is_lowered = any(each.name == TO_LINALG for each in passes)
+        stage = options.stage or ("mlir" if is_lowered else None)
+        if stage is None:
+            _warn_of_misleading_name(options.output, source.form)
+        return STAGES[stage or source.form].write(module, options)
 
 
 def _warn_of_misleading_name(path: str, form: str) -> None:

@@ -24,6 +24,7 @@ from hlo_dialect.tools.commands.cli import Joined, add_tolerance_arguments, requ
 from hlo_dialect.tools.commands.progress import showing_progress
 from hlo_dialect.tools.io.files import check_writable
 from hlo_dialect.tools.io.formats import Source
+from hlo_dialect.tools.io.stages import TO_LINALG
 from hlo_dialect.tools.reports.module_diff import instruction_diff, line_diff
 from hlo_dialect.values.shapes import shape_of
 from hlo_dialect.verifier import verify
@@ -63,7 +64,12 @@ def passes_of(options: Namespace) -> list[ModulePass]:
     if options.save_inputs:
         require_usage(options.check_passes, "--save-inputs needs --check-passes")
         check_writable(options.save_inputs)
-    return parse_passes(options.passes)
+    passes = parse_passes(options.passes)
+    require_usage(
+        not (options.check_passes and any(each.name == TO_LINALG for each in passes)),
+        f"--check-passes cannot run linalg; check the passes before {TO_LINALG} without it",
+    )
+    return passes
 
 
 @contextmanager

@@ -23,7 +23,15 @@ from hlo_dialect.passes.lowering.linalg.code import Code, scalar_type, type_of
 from hlo_dialect.passes.lowering.linalg.expressions import Call, Element, Expressions, Returned
 from hlo_dialect.passes.lowering.linalg.scalars import Body, name_of
 from hlo_dialect.structure import ValueMap, clone_op
+from hlo_dialect.values.element_types import PRED, S32
 from hlo_dialect.values.shapes import shape_of
+
+
+def _is_index_arithmetic(node: Node) -> bool:
+    """IREE runs scalar ops on a virtual machine, which gets floats and narrow integers wrong."""
+    steps = of_kind(nodes.Arithmetic, reachable([node]))
+    types = {each.element for step in steps for each in (step, *step.args)}
+    return all(each is PRED or (each.is_integer and each.bits >= S32.bits) for each in types)
 
 
 class Scope:
@@ -45,6 +53,13 @@ class Scope:
         return index.low if index.low == index.high else self.body.ssa(self.index(index))
 
     def value(self, node: Node) -> Value:
+        """Outside a generic, anything but the arithmetic of indices gets one of rank 0."""
+        if node not in self.known and not _is_index_arithmetic(node):
+            (array,) = self.arrays((), [node])
+            self.known[node] = self.body.scalar(self.code.element(array))
+        return self._computed_here(node)
+
+    def _computed_here(self, node: Node) -> Value:
         pending = [node]
         while pending:
             current = pending.pop()
@@ -121,6 +136,9 @@ class Scope:
     def _clamped(self, atom: Runtime) -> Value:
         node = self.source.graph.sources[atom]
         number, (low, high) = self.value(node), node.element.integer_range
+        if node.element.bits < S32.bits:
+            # Outside a generic, IREE compares a narrow integer as if it had no sign.
+            number = number.resize("i32", signed=low < 0)
         if high > atom.high:
             number = number.intrinsic("smin" if low else "umin", atom.high)
         # The cast to an index extends the sign.
@@ -167,6 +185,9 @@ class Nest(Scope):
         self.parallel_indices = [AffineExpr.dimension(d) for d in range(len(parallel))]
         self._inputs: list[tuple[SSAValue, Sequence[AffineExpr]]] = []
         self._outputs: Sequence[SSAValue] = ()
+
+    def value(self, node: Node) -> Value:
+        return self._computed_here(node)
 
     def variable(self, var: Var) -> SSAValue:
         if var in self.loops:

@@ -7,11 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from iree import compiler, runtime
-from support import assert_same
+from support import assert_same, entry_module
 
 import hlo_dialect as hlo
 
 RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # IREE leaves files there.
+
+
+def run_on_iree(module, before, arguments):
+    hlo.run_passes(module, before + "convert-hlo-to-linalg{strict}")
+    binary = compiler.compile_str(
+        hlo.to_mlir(module),
+        target_backends=["llvm-cpu"],
+        extra_args=["--iree-llvmcpu-target-cpu=host"],
+    )
+    name = hlo.entry(module).parent_op().sym_name.data
+    run = runtime.load_vm_flatbuffer(binary, driver="local-sync")[name]
+    return tuple(map(np.asarray, jax.tree.leaves(run(*arguments))))
 
 
 def normal(*dims):
@@ -74,19 +91,28 @@ PREPARED = "optimize,while-to-for,fusion,"
         (sums_of_equal_elements, "", 1e-5),
     ],
 )
-def test_programs(program, before, tolerance, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))  # IREE leaves files there.
+def test_programs(program, before, tolerance):
     function, *arguments = program()
     traced = jax.jit(function, keep_unused=True).lower(*arguments)
     module = hlo.parse(traced.as_text("hlo", debug_info=True))
-    hlo.run_passes(module, before + "convert-hlo-to-linalg{strict}")
-    binary = compiler.compile_str(
-        hlo.to_mlir(module),
-        target_backends=["llvm-cpu"],
-        extra_args=["--iree-llvmcpu-target-cpu=host"],
-    )
-    name = hlo.entry(module).parent_op().sym_name.data
-    run = runtime.load_vm_flatbuffer(binary, driver="local-sync")[name]
-    results = jax.tree.map(np.asarray, jax.tree.leaves(run(*jax.tree.leaves(arguments))))
+    results = run_on_iree(module, before, jax.tree.leaves(arguments))
     expected = jax.tree.leaves(traced.compile()(*arguments))
-    assert_same(tuple(results), tuple(expected), tolerance)
+    assert_same(results, tuple(expected), tolerance)
+
+
+@pytest.mark.parametrize("before", ["", "fusion,"])
+def test_starts_from_floats_and_narrow_integers(before):
+    """IREE computes the start of a slice on its virtual machine, whose arithmetic differs."""
+    starts = ["s32[] convert(f)", "s32[] convert(f32[] sign(f))", "s8[] copy(n)", "s8[] add(n, n)"]
+    slices = [
+        f"""part{n} = f32[2] dynamic-slice(x, {start}), dynamic_slice_sizes={{2}}
+        r{n} = f32[2] negate(part{n})"""
+        for n, start in enumerate(starts)
+    ]
+    module = entry_module(
+        f"""x = f32[8] parameter(0) f = f32[] parameter(1) n = s8[] parameter(2)
+        {" ".join(slices)} ROOT all = tuple(r0, r1, r2, r3)"""
+    )
+    arguments = normal(8), np.array(2.7, np.float32), np.array(-127, np.int8)
+    expected = hlo.evaluate(module, *arguments)
+    assert_same(run_on_iree(module, before, arguments), expected)
