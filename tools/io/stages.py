@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import importlib
-import warnings
 from argparse import Namespace
 from typing import NamedTuple
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
-from hlo_dialect.errors import HloError, HloWarning
-from hlo_dialect.ops import HloOp, ReturnOp
 from hlo_dialect.passes.registry import run_passes
 from hlo_dialect.text import to_hlo_text, to_mlir
-from hlo_dialect.xdsl_private import nested_ops
+from hlo_dialect.tools.io.countable import check_countable
 
 TO_LINALG = "convert-hlo-to-linalg"
 _DRAWING = "graph.drawing.write_drawing"
@@ -29,7 +25,7 @@ class Stage(NamedTuple):
     def write(self, module: ModuleOp, options: Namespace) -> str:
         home, _, name = self.writer.rpartition(".")
         if home.startswith("reports."):
-            _check_countable(module)
+            check_countable(module)
         writer = getattr(importlib.import_module(f"hlo_dialect.tools.{home}"), name)
         text: str = writer(module, options)
         return text
@@ -59,24 +55,6 @@ STAGES = {
     "nests": Stage("engines.native_stages.write_nests", "the loops of each of its kernels"),
     "llvm": Stage("engines.native_stages.write_llvm", "the LLVM IR that it generates"),
 }
-
-
-def _check_countable(module: ModuleOp) -> None:
-    """The reports know HLO ops alone, so they would take a lowered module for a free one."""
-    work = [
-        x for x in nested_ops(module) if not isinstance(x, func.FuncOp | func.ReturnOp | ReturnOp)
-    ]
-    foreign = [op for op in work if not isinstance(op, HloOp)]
-    if not foreign:
-        return
-    first = foreign[0]
-    if len(foreign) == len(work):
-        advice = "measure the module before it is lowered"
-        raise HloError(f"{first.name} is not HLO, so it cannot be counted; {advice}", op=first)
-    message = (
-        f"the figures leave out all ops that are not HLO, such as {first.name}, and their regions"
-    )
-    warnings.warn(message, HloWarning, 1)
 
 
 def write_hlo(module: ModuleOp, options: Namespace) -> str:

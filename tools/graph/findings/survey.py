@@ -15,6 +15,7 @@ from hlo_dialect.tools.graph.findings.costs import Costs
 from hlo_dialect.tools.graph.findings.memory import memory_data
 from hlo_dialect.tools.graph.findings.shardings import Shardings
 from hlo_dialect.tools.graph.model import Listing
+from hlo_dialect.tools.io.countable import check_countable
 from hlo_dialect.tools.reports.rows import Row
 from hlo_dialect.verifier import verify
 
@@ -30,7 +31,7 @@ class Survey:
 
     @cached_property
     def costs(self) -> Costs | None:
-        return self._attempt("costs", lambda: Costs(self._module, self.listing))
+        return self._counted("costs", Costs)
 
     @cached_property
     def shardings(self) -> Shardings | None:
@@ -38,7 +39,7 @@ class Survey:
 
     @cached_property
     def memory(self) -> Row | None:
-        return self._attempt("memory", lambda: memory_data(self._module, self.listing))
+        return self._counted("memory", memory_data)
 
     @collector_paused()
     def finish(self) -> None:
@@ -56,6 +57,13 @@ class Survey:
             "collectives": self._attempt("groups", lambda: collective_data(module, self.listing)),
             "gaps": list(self.gaps.items()),
         }
+
+    def _counted(self, subject: str, analysis: Callable[[ModuleOp, Listing], T]) -> T | None:
+        def checked() -> T:
+            check_countable(self._module)
+            return analysis(self._module, self.listing)
+
+        return self._attempt(subject, checked)
 
     def _attempt(self, subject: str, analysis: Callable[[], T]) -> T | None:
         try:
