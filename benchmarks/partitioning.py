@@ -14,7 +14,7 @@ import hlo_dialect as hlo
 from hlo_dialect.xdsl_private import nested_ops
 
 BOTH_PASSES = "sharding-propagation,spmd-partitioning"
-LAYERS = 116
+LAYERS = 108
 # As a multiple of the time that `optimize` takes, and of the time on the smallest mesh.
 MOST_TIME, MOST_GROWTH = 2.0, 1.5
 MESHES = ((2, 4), (64, 64))

@@ -130,9 +130,7 @@ class Exchange:
     ) -> tuple[SSAValue, Array]:
         """The round's pieces, all as long as the longest, at their targets; and their places."""
         origins = np.minimum(pieces.origin, self.tile - pieces.longest)
-        piece = taken(
-            p, x, dim, axes, self._table(pieces.source, origins, origins[0]), pieces.longest
-        )
+        starts = self._table(pieces.source, origins, origins[0])
 
         def pairs() -> Array:
             groups = p.devices.groups(axes, p.varying)
@@ -141,9 +139,14 @@ class Exchange:
             )
             return found[np.argsort(found[:, 0])]
 
-        if pieces.source[0] != pieces.target[0]:
-            key = (axes, frozenset(p.varying), pieces.source.tobytes(), pieces.target.tobytes())
-            piece = p.permute(piece, axes, key, pairs)
+        def send() -> SSAValue:
+            piece = taken(p, x, dim, axes, starts, pieces.longest)
+            is_own = pieces.source[0] == pieces.target[0]
+            return piece if is_own else p.permute(piece, axes, route, pairs)
+
+        route = (axes, frozenset(p.varying), pieces.source.tobytes(), pieces.target.tobytes())
+        # The slices of a stencil want the same halos.
+        piece = p.once((x, dim, route, starts.tobytes(), pieces.longest), send)
         return piece, pieces.place - (pieces.origin - origins)
 
     def _between_neighbours(self, p: Program, x: SSAValue, dim: int, axes: Axes) -> SSAValue | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -252,6 +252,10 @@ def _hand_over(p: Program, x: SSAValue, step: Step, digits: list[Digit], combine
         for side in (step.after, step.before)
     )
     before, after = arrangement(step.before), arrangement(step.after)
+    if step.move is Move.SLICE and all(_leads(given, each) for each in before):
+        dims = [math.prod(each.values()) for each in after]
+        cuts = (tuple(step.after[digit] for digit in each if digit in given) for each in before)
+        return p.dynamic_slice(x, *map(p.offset, cuts, dims), dynamic_slice_sizes=dims)
     dim = next(iter(given or got)).dim
     # What takes no part keeps its order. An all-to-all frees digits that it does not give away.
     others = [{k: size for k, size in each.items() if k not in given} for each in before]
@@ -272,6 +276,12 @@ def _hand_over(p: Program, x: SSAValue, step: Step, digits: list[Digit], combine
         op_type = ops.AllGatherOp if step.move is Move.ALL_GATHER else ops.AllToAllOp
         x = p.collective(op_type, x, step.axes, dims, dimensions=[dim])
     return _rearranged(p, x, received, after)
+
+
+def _leads(given: Container[Digit], digits: Iterable[Digit]) -> bool:
+    """Whether those of a dimension's digits that are given away come before all others."""
+    flags = [digit in given for digit in digits]
+    return flags == sorted(flags, reverse=True)
 
 
 def _rearranged(p: Program, x: SSAValue, old: _Arrangement, new: _Arrangement) -> SSAValue:

@@ -30,7 +30,7 @@ from hlo_dialect.passes.spmd.methods.foreign import (
 from hlo_dialect.passes.spmd.methods.registry import Recipe, recipes_for
 from hlo_dialect.passes.spmd.methods.shifts import Concatenate, Run
 from hlo_dialect.passes.spmd.methods.windows import Pad
-from hlo_dialect.passes.spmd.plan.dataflow import Value
+from hlo_dialect.passes.spmd.plan.dataflow import Node, Value
 from hlo_dialect.passes.spmd.plan.nodes import Nodes
 from hlo_dialect.passes.spmd.tiles.annotations import Annotation
 from hlo_dialect.passes.spmd.tiles.axes import Axes
@@ -82,8 +82,8 @@ def add_instruction(
         operands, runs = _runs_of(op, known)
         shapes, (dim,) = [value.shape for value in operands], op.dimensions
         rule, recipes = _joining_rule(tuple(shapes), op.shape, dim), ((Concatenate, dim, runs),)
-    elif isinstance(op, ops.SliceOp) and (shift := _pad_before(op)):
-        operands = [known[x][0] for x in shift[0].args]
+    elif isinstance(op, ops.SliceOp) and (shift := _pad_before(op, operands[0])):
+        operands = shift[0].inputs
         shapes = [value.shape for value in operands]
         rule, recipes = _padding_rule(shapes[0], op.shape, shift[1]), ((Pad,),)
     else:
@@ -150,11 +150,12 @@ def _padding_rule(operand: Shape, result: Shape, windows: tuple[WindowDim, ...])
     return DimensionRule([array, []], [positions])
 
 
-def _pad_before(op: ops.SliceOp) -> tuple[ops.PadOp, tuple[WindowDim, ...]] | None:
+def _pad_before(op: ops.SliceOp, value: Value) -> tuple[Node, tuple[WindowDim, ...]] | None:
     """A slice of a pad is one pad, which shifts elements once. Gives its edges as windows."""
-    pad = understood_op(op.operand)
-    while isinstance(pad, ops.CopyOp):
-        pad = understood_op(pad.operand)
+    node = value.producer
+    while _only_passes_on(node):
+        node = node.inputs[0].producer
+    pad = understood_op(node.source)
     if not isinstance(pad, ops.PadOp) or not _can_be_cut(pad.operand_shapes):
         return None
     windows = []
@@ -164,7 +165,14 @@ def _pad_before(op: ops.SliceOp) -> tuple[ops.PadOp, tuple[WindowDim, ...]] | No
             return None
         windows.append(WindowDim(low=low, high=high))
     is_plain = {x.element for x in (*pad.operand_shapes, pad.shape)} == {op.shape.element}
-    return (pad, tuple(windows)) if is_plain else None
+    return (node, tuple(windows)) if is_plain else None
+
+
+def _only_passes_on(node: Node) -> bool:
+    """A copy, or the sharding of a pad or a copy."""
+    op = understood_op(node.source)
+    is_link = node.menu.site.op is None and isinstance(op, ops.PadOp)
+    return is_link or (isinstance(op, ops.CopyOp) and node.enclosure is None)
 
 
 def _runs_of(

@@ -1,5 +1,7 @@
 """Partitioned modules compute what the whole ones do, and send no more than they must."""
 
+import random
+
 import numpy as np
 import pytest
 from partitions import (
@@ -110,6 +112,16 @@ STRATEGIES = {
         ROOT y = s32[4,8] slice(longer), slice={{[0:4], [0:8]}}, {ROWS}""",
         {"collective-permute": 32},
     ),
+    "so it is across a call, and a stencil's slices share their halos": (
+        f"""x = s32[8,6] parameter(0), {ROWS}
+        edged = s32[10,8] call(x), to_apply=with_edges
+        a = s32[8,6] slice(edged), slice={{[0:8], [0:6]}}
+        b = s32[8,6] slice(edged), slice={{[0:8], [2:8]}}
+        c = s32[8,6] slice(edged), slice={{[2:10], [1:7]}}
+        ab = s32[8,6] add(a, b)
+        ROOT y = s32[8,6] add(ab, c), {ROWS}""",
+        {"collective-permute": 2 * 24},
+    ),
     "a scatter into a split table is local": (
         f"""table = s32[50,8] parameter(0), {ROWS}
         at = s32[6] parameter(1)
@@ -146,15 +158,36 @@ STRATEGIES = {
         {"all-reduce": 2 * 32 * 3 // 4},
     ),
 }
-LESS = (
-    "less { a = s32[] parameter(0) b = s32[] parameter(1) r = pred[] compare(a, b), direction=LT }"
-)
+CALLED = """
+less { a = s32[] parameter(0)  b = s32[] parameter(1)  r = pred[] compare(a, b), direction=LT }
+with_edges {
+  x = s32[8,6] parameter(0)  two = s32[] constant(2)  r = s32[10,8] pad(x, two), padding=1_1x1_1
+}"""
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_strategy(name):
     body, expected = STRATEGIES[name]
-    assert traffic(checked_partition(on_four(body, LESS))) == expected
+    assert traffic(checked_partition(on_four(body, CALLED))) == expected
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_slices_of_pads(seed):
+    pick = random.Random(seed)
+    dims, edges = pick.choices(SIZES, k=2), [pick.choices(range(5), k=2) for _ in range(2)]
+    padded = [size + low + high for size, (low, high) in zip(dims, edges, strict=True)]
+
+    def body(b, x, fill):
+        edged = b.pad(x, fill, padding=edges)
+        starts = [[pick.randrange(size) for size in padded] for _ in range(3)]
+        ranges = [
+            [(n, pick.randint(n + 1, end)) for n, end in zip(each, padded, strict=True)]
+            for each in starts
+        ]
+        return b.tuple(*(b.slice(edged, slice=each) for each in ranges))
+
+    module = hlo.build_module("shifts", [hlo.Shape("s32", dims), "s32[]"], body)
+    checked_partition(with_random_shardings(module, seed))
 
 
 def test_a_sum_stays_partial_until_its_loop_has_ended():
