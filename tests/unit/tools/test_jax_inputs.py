@@ -101,7 +101,8 @@ def test_symbolic_shapes_take_their_sizes_from_inputs(exported, tmp_path, monkey
     (tmp_path / "m.mlir").write_text(exported.mlir_module())
     np.savez("in.npz", MATRIX[:4], MATRIX)
     assert run.main(["m.mlir", "--inputs=in.npz", "--compare-with=xla"]) == 0
-    assert "result 1: f32[39]" in capsys.readouterr().out
+    assert run.main(["m.mlir", "--inputs=in.npz"]) == 0
+    assert "): f32[39]" in capsys.readouterr().out
     assert opt.main(["m.mlir", "--inputs=in.npz", "--stage=hlo"]) == 0
     assert "f32[4,5]{1,0} parameter(0)" in capsys.readouterr().out
     assert run.main(["m.mlir"]) == 1
