@@ -102,6 +102,20 @@ class ModuleCost:
     def is_lower_bound(self) -> bool:
         return any(each.is_lower_bound for each in self._runs)
 
+    @property
+    def collective_runs(self) -> int:
+        """How often an instruction that sends anything runs."""
+        counts: dict[Block, int] = {}
+        # A computation's total is noted after those of all that it enters.
+        for block, total in self._totals.items():
+            counts[block] = sum(
+                bool(self._own[op].collective_bytes)
+                + sum(counts[inner] * times for inner, times in self._entered(op))
+                for op in (instructions(block) if total.collective_bytes else ())
+                if self._own[op].collective_bytes or isinstance(op, _ENTERING)
+            )
+        return counts[self._entry]
+
     @cached_property
     def items(self) -> list[Item]:
         return [

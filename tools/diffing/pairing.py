@@ -37,13 +37,17 @@ class Pairing:
 
     def run(self, parameters: Iterable[tuple[int, int]], *, trusts_names: bool) -> None:
         """`parameters` are pairs that are known already."""
+        old, new = self.old, self.new
+        if not trusts_names and _is_edited_in_place(old, new):
+            self.to_new, self.to_old = [*range(len(old.values))], [*range(len(new.values))]
+            return
         for a, b in parameters:
             self._pair(a, b)
         if trusts_names:
             self._pair_by(lambda graph, x: (name_of(graph.values[x]), graph.labels[x]))
         self._pair_equal_values()
         self._pair_by(lambda graph, x: self._op_name(graph, x) and self._labelled(graph, x))
-        for a, b in zip(self.old.roots, self.new.roots, strict=False):
+        for a, b in zip(old.roots, new.roots, strict=False):
             self._propose(a, b)
         self._spread()
         self._pair_equal_values(in_order=True)
@@ -51,7 +55,7 @@ class Pairing:
         for key in (self._labelled, self._outlined):
             self._pair_by(key)
             self._spread()
-        for a, b in zip(self.old.parameters, self.new.parameters, strict=False):
+        for a, b in zip(old.parameters, new.parameters, strict=False):
             self._propose(a, b)
         self._spread()
 
@@ -188,6 +192,14 @@ class Pairing:
         if old.shape.dims == new.shape.dims:
             return _SAME_DIMENSIONS
         return None if agreement == _SOME_DISAGREE else _SAME_OPCODE
+
+
+def _is_edited_in_place(old: Graph, new: Graph) -> bool:
+    """Whether the edges are the same, as when only shapes change, and no label has moved."""
+    if (old.operands, old.parameters) != (new.operands, new.parameters):
+        return False
+    unequal = {(a, b) for a, b in zip(old.labels, new.labels, strict=True) if a != b}
+    return {a for a, _ in unequal}.isdisjoint(b for _, b in unequal)
 
 
 def unpaired(partners: Sequence[int]) -> list[int]:

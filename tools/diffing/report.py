@@ -35,11 +35,10 @@ def figures_of(module: ModuleOp) -> Row | None:
         warnings.warn(f"leaving out the costs: {error.message}", HloWarning, 2)
         return None
     total = costs.total
-    sending = [x for x in costs.items if x.cost.collective_bytes] if total.collective_bytes else []
     return {
         "flops": total.flops,
         "bytes_moved": total.bytes_moved,
-        "collectives": sum(item.runs for item in sending),
+        "collectives": costs.collective_runs,
         "collective_bytes": total.collective_bytes,
         "peak_memory": peak,
         "is_lower_bound": None in costs.trips.values() or bool(costs.uncounted),

@@ -150,3 +150,9 @@ def test_a_long_chain_needs_no_recursion():
     old = chain(range(2000))
     new = hlo.parse(re.sub(r"tanh(?=\(%m_1000\))", "sine", hlo.to_hlo_text(old)))
     assert outcome(old, new) == ([], [], {"t_1000": ("opcode",)})
+
+
+def test_swapped_operands_are_not_taken_for_swapped_opcodes():
+    body = "x = f32[] parameter(0) a = f32[] sine(x) b = f32[] tan(x) ROOT d = f32[] subtract({})"
+    old, new = (entry_module(body.format(operands)) for operands in ("a, b", "b, a"))
+    assert outcome(old, new) == ([], [], {"d": ("operands",)})

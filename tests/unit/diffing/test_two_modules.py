@@ -198,3 +198,15 @@ def test_a_step_that_updates_nothing_does_not_agree(diff):
     old = "w = f32[] parameter(0) c = f32[] constant(1e-4) ROOT updated = f32[] add(w, c)"
     np.save("w.npy", np.float32(1))
     assert diff(old, old.replace("1e-4", "0"), "--values", "--inputs=w.npy")[0] == 1
+
+
+def test_a_collective_counts_once_for_each_call(diff):
+    text = (
+        "HloModule m, replica_count=2\n"
+        + reducer("add")
+        + "f { p = f32[] parameter(0) ROOT r = f32[] all-reduce(p), to_apply=add }\n"
+        + "ENTRY e { x = f32[] parameter(0) y = f32[] call(x), to_apply=f"
+    )
+    assert (
+        "collectives       1 -> 2" in diff(text + "}", text + " z = f32[] call(y), to_apply=f }")[1]
+    )
