@@ -1,6 +1,6 @@
 """The CPU time of `hlo-diff` on two large dumps, over that of reading and verifying them.
 
-Without arguments it makes a flax training step of about 44,000 instructions, and edits of it.
+Without arguments it makes a flax training step of about 47,000 instructions, and edits of it.
 """
 
 import os
