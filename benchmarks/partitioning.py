@@ -6,6 +6,7 @@ The module is the gradient of a transformer, with its batch and its weights shar
 import gc
 import sys
 import time
+from itertools import product
 
 import jax
 from xdsl.dialects.builtin import ModuleOp
@@ -15,6 +16,8 @@ from hlo_dialect.xdsl_private import nested_ops
 
 BOTH_PASSES = "sharding-propagation,spmd-partitioning"
 LAYERS = 108
+# The quickest counts.
+RUNS = 3
 # As a multiple of the time that `optimize` takes, and of the time on the smallest mesh.
 MOST_TIME, MOST_GROWTH = 2.0, 1.5
 MESHES = ((2, 4), (64, 64))
@@ -65,12 +68,13 @@ def main(layers: int = LAYERS) -> int:
     seconds(sharded(module_text(1), *MESHES[0]), f"optimize,{BOTH_PASSES}")  # For the imports.
     text = module_text(layers)
     print(f"{len(nested_ops(hlo.parse(text))):,} instructions")
-    base = seconds(sharded(text, *MESHES[0]), "optimize")
-    times = [seconds(sharded(text, *mesh), BOTH_PASSES) for mesh in MESHES]
+    cases = [("optimize", MESHES[0]), *product(("spmd-partitioning", BOTH_PASSES), MESHES)]
+    runs = [[seconds(sharded(text, *mesh), passes) for passes, mesh in cases] for _ in range(RUNS)]
+    base, *times = map(min, zip(*runs, strict=True))
     print(f"optimize: {base:.1f} s")
-    for (data, model), each in zip(MESHES, times, strict=True):
-        print(f"{data * model:,} devices: {each:.1f} s, {each / base:.2f} times optimize")
-    return int(max(times) > MOST_TIME * base or times[-1] > MOST_GROWTH * times[0])
+    for (passes, (data, model)), each in zip(cases[1:], times, strict=True):
+        print(f"{passes}, {data * model:,} devices: {each:.1f} s, {each / base:.2f} times optimize")
+    return int(max(times) > MOST_TIME * base or times[1] > MOST_GROWTH * times[0])
 
 
 if __name__ == "__main__":

@@ -131,6 +131,16 @@ def get_attribute(value: SSAValue, name: str) -> Any:
     return attribute.data if isinstance(attribute, HloAttr) else None
 
 
+def distinct_attributes(listed: Sequence[Operation], name: str) -> list[Any]:
+    """The values of a common attribute on these ops, and on the parameters that they describe."""
+    found = [op.attributes[name] for op in listed if name in op.attributes]
+    for parameters in [op.properties["arg_attrs"] for op in listed if "arg_attrs" in op.properties]:
+        assert isinstance(parameters, ArrayAttr)
+        found += [each.data[name] for each in parameters.data if name in each.data]
+    # The reader interns them, and hashing a large one is slow.
+    return [each.data for each in {id(x): x for x in found}.values() if isinstance(each, HloAttr)]
+
+
 def set_attribute(value: SSAValue, name: str, content: Any) -> None:
     """Set a common attribute from its Python value or HLO spelling; None removes it."""
     if name not in COMMON_ATTRIBUTES:

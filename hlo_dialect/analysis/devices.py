@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -22,7 +22,7 @@ from hlo_dialect.analysis.device_groups import (
     listed,
 )
 from hlo_dialect.attributes import VerbatimAttr
-from hlo_dialect.computations import entry_function, get_attribute, nested_blocks
+from hlo_dialect.computations import distinct_attributes, entry_function
 from hlo_dialect.errors import HloError, clipped, require
 from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
@@ -35,6 +35,8 @@ from hlo_dialect.xdsl_private import nested_ops
 ENTERING_MANUAL = ("SPMDFullToShardShape", "xla.sdy.GlobalToLocalShape")
 LEAVING_MANUAL = ("SPMDShardToFullShape", "xla.sdy.LocalToGlobalShape")
 _COUNTS = ("replica_count", "num_partitions")
+# The ops that say something of the devices.
+_TELLING = (ops.CollectiveOp, ops.SendOp, ops.RecvOp, ops.CustomCallOp, ops.PartitionIdOp)
 _NAMING_PARTITIONS = (GroupMode.CROSS_PARTITION, GroupMode.FLATTENED_ID)
 
 
@@ -76,13 +78,15 @@ def state_counts(module: ModuleOp, spread: Spread) -> None:
 
 def spread_of(module: ModuleOp) -> Spread:
     """As the `HloModule` line says, or else as the shardings and the collectives imply."""
-    instructions = [op for op in nested_ops(module) if isinstance(op, ops.HloOp)]
+    everything = nested_ops(module)
+    instructions = [op for op in everything if isinstance(op, _TELLING)]
     exchanges = list(filter(is_exchange, instructions))
     among_replicas = (_count_named(op) for op in exchanges if not _names_partitions(op))
     replicas = stated_count(module, "replica_count") or max(among_replicas, default=1)
     named = [_partitions_named(op, replicas) for op in exchanges]
     meshes = re.findall(r"#sdy\.mesh<(.*?)>", heading_attribute(module, "frontend_attributes"))
-    annotated = [*(Mesh.parse(each).size for each in meshes), *map(_devices_in, _shardings(module))]
+    annotated = [Mesh.parse(each).size for each in meshes]
+    annotated += map(_devices_in, distinct_shardings(everything))
     partitions = stated_count(module, "num_partitions") or max([1, *named, *annotated])
     # XLA's partitioner removes the markers, and renames the entry.
     is_partitioned = not any(map(_is_marker, instructions)) and (
@@ -177,11 +181,10 @@ def _partitions_named(op: Exchange, replicas: int) -> int:
     return 1
 
 
-def _shardings(module: ModuleOp) -> Iterator[Sharding]:
-    for block in nested_blocks(module):
-        for value in (*block.args, *(result for op in block.ops for result in op.results)):
-            if sharding := get_attribute(value, "sharding"):
-                yield from sharding.elements or [sharding]
+def distinct_shardings(listed: Sequence[Operation]) -> list[Sharding]:
+    """Those of the arrays of these ops, and of the parameters of the computations among them."""
+    found = distinct_attributes(listed, "sharding")
+    return list(dict.fromkeys(leaf for each in found for leaf in each.elements or [each]))
 
 
 def _devices_in(sharding: Sharding) -> int:

@@ -55,6 +55,12 @@ class Choice:
         """Those along which devices work on different data."""
         return sum(self.cuts.values(), self.passed + self.method.site.manual)
 
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether no operand's tile reaches past the end."""
+        pairs = zip(self.needs, self.method.site.operands, strict=True)
+        return all(tiling.tile(shape).size * tiling.count == shape.size for tiling, shape in pairs)
+
     def tiles(self) -> list[Shape]:
         return list(map(Tiling.tile, self.gives, self.method.site.results))
 

@@ -42,7 +42,7 @@ class Product(Method):
         self, p: Program, choice: Choice, operands: list[SSAValue]
     ) -> list[SSAValue]:
         """Both, since zero times what lies past the end need not be zero."""
-        if not choice.gives[0].pending:
+        if choice.is_even or not choice.gives[0].pending:
             return operands
         over = self.summed & set(self.site.rule.reduced)
         return [
@@ -99,7 +99,8 @@ class SimpleReduce(Method):
     def emit(
         self, p: Program, op: ops.HloOp, choice: Choice, operands: list[SSAValue]
     ) -> list[SSAValue]:
-        for port, combiner in enumerate(self.combiners if choice.gives[0].pending else ()):
+        is_masked = choice.gives[0].pending and not choice.is_even
+        for port, combiner in enumerate(self.combiners if is_masked else ()):
             fill = p.identity(combiner, shape_of(x := operands[port]).element)
             operands[port] = self.mask(p, choice, port, x, self.summed, fill)
         return super().emit(p, op, choice, operands)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,6 +39,7 @@ def sum_of(element: ElementType) -> str | None:
     return "add" if can_combine("add", element) else None
 
 
+@cache
 def can_combine(opcode: str, element: ElementType) -> bool:
     is_wide = element is PRED or element.bits >= _BYTE
     return element.kind != "other" and is_wide and identity_of(opcode, element) is not None

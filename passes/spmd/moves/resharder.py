@@ -204,7 +204,6 @@ def _on_first_alone(p: Program, x: SSAValue, axes: Axes, combiner: str) -> SSAVa
 
 
 def _follow(p: Program, x: SSAValue, route: Route, combiner: str) -> SSAValue:
-    digits = sorted({x for step in route.steps for x in (*step.before, *step.after)})
     for step in route.steps:
         p.varying = step.varying
         if step.move is Move.ALL_REDUCE:
@@ -213,7 +212,7 @@ def _follow(p: Program, x: SSAValue, route: Route, combiner: str) -> SSAValue:
             key = (*sorted(step.before.items()), *sorted(step.after.items()), *route.kept)
             x = p.permute(x, step.axes, key, partial(_pairs, p, step, route.kept))
         else:
-            x = _hand_over(p, x, step, digits, combiner)
+            x = _hand_over(p, x, step, route.digits, combiner)
     return x
 
 
@@ -247,9 +246,9 @@ def _hand_over(p: Program, x: SSAValue, step: Step, digits: list[Digit], combine
             for dim, rest in enumerate(rests)
         ]
 
+    digits_by_axis = ({axis: x for x, axis in side.items()} for side in (step.after, step.before))
     given, got = (
-        {digit: digit.size for axis in step.axes for digit in side if side[digit] == axis}
-        for side in (step.after, step.before)
+        {side[axis]: axis.size for axis in step.axes if axis in side} for side in digits_by_axis
     )
     before, after = arrangement(step.before), arrangement(step.after)
     if step.move is Move.SLICE and all(_leads(given, each) for each in before):

@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from hlo_dialect.passes.spmd.tiles.axes import Axes, Axis, Devices, size_of, without
@@ -74,6 +75,11 @@ class Route:
     @property
     def varying(self) -> Axes:
         return (*self.held.values(), *self.pending, *self.kept)
+
+    @cached_property
+    def digits(self) -> list[Digit]:
+        """All that some axis holds on the way."""
+        return sorted({x for step in self.steps for x in (*step.before, *step.after)})
 
     @property
     def collectives(self) -> int:

@@ -27,6 +27,7 @@ from hlo_dialect.passes.spmd.methods.foreign import (
     OnOneDevice,
     rule_of_foreign_op,
 )
+from hlo_dialect.passes.spmd.methods.menus import Menu
 from hlo_dialect.passes.spmd.methods.registry import Recipe, recipes_for
 from hlo_dialect.passes.spmd.methods.shifts import Concatenate, Run
 from hlo_dialect.passes.spmd.methods.windows import Pad
@@ -66,38 +67,52 @@ def blamed_on(source: SSAValue) -> Iterator[None]:
 def add_instruction(
     nodes: Nodes, op: ops.HloOp, operands: list[Value], known: Mapping[SSAValue, list[Value]]
 ) -> list[Value]:
-    results, manual = op.shape.leaves(), nodes.manual_among(operands)
-    shapes = [value.shape for value in operands]
-    is_cuttable = _can_be_cut([*shapes, *results])
-    is_effectful = has_side_effects(op)
-    if is_effectful or not has_dimension_rule(type(op)):
-        stated = [x for x in nodes.annotations.of_value(op.result, op.sharded_shape()) if x]
-        stated = [each for each in stated if not each.is_inferred]
-        manual = nodes.manual_among(operands, stated[0].manual if stated else ())
-        manual = nodes.devices.others(()) if isinstance(op, ops.PartitionIdOp) else manual
-        rule, recipes = _foreign(nodes, op, stated, manual, shapes, is_effectful)
-    elif not is_cuttable:
-        rule, recipes = _opaque_rule(tuple(shapes), op.shape), _WHOLE
-    elif isinstance(op, ops.ConcatenateOp):
-        operands, runs = _runs_of(op, known)
-        shapes, (dim,) = [value.shape for value in operands], op.dimensions
-        rule, recipes = _joining_rule(tuple(shapes), op.shape, dim), ((Concatenate, dim, runs),)
-    elif isinstance(op, ops.SliceOp) and (shift := _pad_before(op, operands[0])):
-        operands = shift[0].inputs
-        shapes = [value.shape for value in operands]
-        rule, recipes = _padding_rule(shapes[0], op.shape, shift[1]), ((Pad,),)
-    else:
-        rule, recipes = dimension_rule_of(op), recipes_for(op)
-    node = nodes.add(op.result, nodes.menu(op, rule, shapes, results, manual, recipes), operands)
+    if has_dimension_rule(type(op)) and not has_side_effects(op):
+        menu, operands = _menu_by_rule(nodes, op, operands, known)
+        node = nodes.add(op.result, menu, operands)
+        nodes.note_if_remade(node, op)
+        return node.outputs
+    shapes, is_effectful = [value.shape for value in operands], has_side_effects(op)
+    stated = nodes.annotations.of_value(op.result, op.sharded_shape())
+    given = [each for each in stated if each and not each.is_inferred]
+    manual = nodes.manual_among(operands, given[0].manual if given else ())
+    manual = nodes.devices.others(()) if isinstance(op, ops.PartitionIdOp) else manual
+    rule, recipes = _foreign(nodes, op, given, manual, shapes, is_effectful)
+    menu = nodes.menu(op, rule, shapes, op.shape.leaves(), manual, recipes)
+    node = nodes.add(op.result, menu, operands)
     if is_effectful or op.CONTINUES_OPERAND:
         nodes.graph.roots.append(node)
-    elif is_cuttable:
+    else:
         nodes.note_if_remade(node, op)
     return node.outputs
 
 
-def _can_be_cut(shapes: list[Shape]) -> bool:
-    return all(shape.is_static and shape.size for shape in shapes)
+def _menu_by_rule(
+    nodes: Nodes, op: ops.HloOp, operands: list[Value], known: Mapping[SSAValue, list[Value]]
+) -> tuple[Menu, list[Value]]:
+    """Also the arrays that the node reads. For a roll or a shift, those are not the operands."""
+    manual, result = nodes.manual_among(operands), op.shape
+    shapes = [value.shape for value in operands]
+    recipes: tuple[Recipe, ...]
+    if not _can_be_cut(result, *shapes):
+        rule, recipes = _opaque_rule(tuple(shapes), result), _WHOLE
+    elif isinstance(op, ops.ConcatenateOp):
+        operands, runs = _runs_of(op, known)
+        shapes, (dim,) = [value.shape for value in operands], op.dimensions
+        rule, recipes = _joining_rule(tuple(shapes), result, dim), ((Concatenate, dim, runs),)
+    elif isinstance(op, ops.SliceOp) and (shift := _pad_before(op, operands[0])):
+        operands = shift[0].inputs
+        shapes = [value.shape for value in operands]
+        rule, recipes = _padding_rule(shapes[0], result, shift[1]), ((Pad,),)
+    else:
+        rule, recipes = dimension_rule_of(op), recipes_for(op)
+    results = result.leaves() if result.is_tuple else [result]
+    return nodes.menu(op, rule, shapes, results, manual, recipes), operands
+
+
+@lru_cache(_REMEMBERED_RULES)
+def _can_be_cut(*shapes: Shape) -> bool:
+    return all(leaf.is_static and leaf.size for shape in shapes for leaf in shape.leaves())
 
 
 def _foreign(
@@ -125,7 +140,7 @@ def _foreign(
         happens_once or (isinstance(op, ops.CustomCallOp) and device is not None)
     ):
         return rule, ((OnOneDevice, device or 0),)
-    if _can_be_cut([*shapes, *op.shape.leaves()]) and (found := rule_of_foreign_op(op)):
+    if _can_be_cut(op.shape, *shapes) and (found := rule_of_foreign_op(op)):
         return found, ((Custom if isinstance(op, ops.CustomCallOp) else Method,),)
     return rule, _WHOLE
 
@@ -156,7 +171,7 @@ def _pad_before(op: ops.SliceOp, value: Value) -> tuple[Node, tuple[WindowDim, .
     while _only_passes_on(node):
         node = node.inputs[0].producer
     pad = understood_op(node.source)
-    if not isinstance(pad, ops.PadOp) or not _can_be_cut(pad.operand_shapes):
+    if not isinstance(pad, ops.PadOp) or not _can_be_cut(*pad.operand_shapes):
         return None
     windows = []
     for size, edges, kept in zip(pad.operand_shapes[0].dims, pad.padding, op.slice, strict=True):

@@ -90,8 +90,10 @@ class Nodes:
     def add(
         self, source: SSAValue, menu: Menu, inputs: Sequence[Value], is_step: bool = True
     ) -> Node:
-        if any(x.producer.remade for x in inputs):
-            inputs = self._each_its_own(inputs)
+        for value in inputs:
+            if value.producer.remade and (value.uses or len(inputs) > 1):
+                inputs = self._each_its_own(inputs)
+                break
         scope, nodes, site = self.scope, self.graph.nodes, menu.site
         node = Node(source, scope.context, menu, scope.runs, len(nodes))
         for value in inputs:
@@ -124,7 +126,8 @@ class Nodes:
         return copy
 
     def note_if_remade(self, node: Node, op: ops.HloOp) -> None:
-        if not op.shape.rank or op.unknown_attributes:
+        """The op has no side effect, nor any attribute that we do not know."""
+        if not (shape := op.shape).rank or not shape.is_static:
             return
         if isinstance(op, _REMADE_FROM_NOTHING):
             node.remade = 1

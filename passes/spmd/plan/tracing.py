@@ -27,7 +27,7 @@ from hlo_dialect.passes.spmd.plan import entry_points, markers
 from hlo_dialect.passes.spmd.plan.dataflow import Body, Dataflow, Enclosure, Node, Use, Value
 from hlo_dialect.passes.spmd.plan.instructions import add_instruction, blamed_on
 from hlo_dialect.passes.spmd.plan.nodes import Nodes, Scope
-from hlo_dialect.passes.spmd.tiles.annotations import note_on
+from hlo_dialect.passes.spmd.tiles.annotations import has_annotation, note_on
 from hlo_dialect.passes.spmd.tiles.axes import Axes
 from hlo_dialect.values.shapes import Shape, shape_of
 from hlo_dialect.xdsl_private import operands_of, ops_in
@@ -72,7 +72,7 @@ class Tracer(Nodes):
         for parameter in block.args:
             leaves = arguments[start : (start := start + len(shape_of(parameter).leaves()))]
             with blamed_on(parameter):
-                known[parameter] = self._annotated(parameter, leaves)
+                known[parameter] = self._annotated(parameter, list(leaves))
         return self._ops_of(block, known)
 
     def _ops_of(self, block: Block, known: Leaves) -> list[Value]:
@@ -86,7 +86,10 @@ class Tracer(Nodes):
                     raise
         return known[root(block)]
 
-    def _annotated(self, source: SSAValue, leaves: Sequence[Value]) -> list[Value]:
+    def _annotated(self, source: SSAValue, leaves: list[Value]) -> list[Value]:
+        if not has_annotation(source):
+            self.graph.leaves.append((source, leaves))
+            return leaves
         op = source.owner
         is_read = isinstance(op, ops.CustomCallOp) and is_manual_boundary(op)
         stated = (

@@ -71,10 +71,9 @@ class Annotations:
 
     def of_value(self, value: SSAValue, shape: Shape | None = None) -> list[Annotation | None]:
         """One for each leaf, or none at all. Shardy's says more than GSPMD's, so it comes first."""
-        attributes = attributes_of(value)
-        if "sharding" not in attributes and "frontend_attributes" not in attributes:
+        if not has_annotation(value):
             return []
-        shape = shape or shape_of(value)
+        attributes, shape = attributes_of(value), shape or shape_of(value)
         if "frontend_attributes" in attributes and (text := note_on(value, SHARDY_SHARDING)):
             return self.of_shardy(text, shape)
         if not isinstance(attribute := attributes.get("sharding"), HloAttr):
@@ -219,6 +218,12 @@ class Annotations:
             "its sharding does not fit the mesh of the manual region that it is in",
         )
         return annotation if tiling is annotation.tiling else replace(annotation, tiling=tiling)
+
+
+def has_annotation(value: SSAValue) -> bool:
+    """False if it surely has none."""
+    attributes = attributes_of(value)
+    return "sharding" in attributes or "frontend_attributes" in attributes
 
 
 def note_on(value: SSAValue, key: str) -> str | None:

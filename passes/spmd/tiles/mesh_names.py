@@ -8,8 +8,8 @@ from itertools import groupby, pairwise
 
 from xdsl.dialects.builtin import ModuleOp
 
-from hlo_dialect import ops
-from hlo_dialect.computations import get_attribute, nested_blocks
+from hlo_dialect.analysis.devices import distinct_shardings
+from hlo_dialect.computations import distinct_attributes
 from hlo_dialect.ops.collectives import GroupedOp
 from hlo_dialect.passes.spmd.tiles.axes import Axes, Axis, Devices, size_of, stride_of
 from hlo_dialect.passes.spmd.tiles.tilings import Tiling
@@ -17,6 +17,7 @@ from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.values.meshes import Mesh
 from hlo_dialect.values.metadata import Fields
 from hlo_dialect.values.sharding import Sharding
+from hlo_dialect.xdsl_private import nested_ops
 
 # In the heading of a module that we partitioned: the mesh that its reasons speak of.
 MESH_NOTE = "spmd_mesh"
@@ -46,18 +47,12 @@ def mesh_of(module: ModuleOp, devices: Devices) -> Mesh:
 
 def _spellings(module: ModuleOp) -> tuple[list[str], list[Sharding]]:
     """Each text that may spell a mesh, and each sharding."""
-    texts: dict[str, None] = {}
-    shardings: dict[int, Sharding] = {}
-    for block in nested_blocks(module):
-        instructions = [op for op in block.ops if isinstance(op, ops.HloOp)]
-        for value in (*block.args, *(op.result for op in instructions if op.attributes)):
-            if sharding := get_attribute(value, "sharding"):
-                shardings[id(sharding)] = sharding
-            if notes := get_attribute(value, "frontend_attributes"):
-                texts |= dict.fromkeys(re.findall(r"mesh<(.*?)>", " ".join(notes.values())))
-        groups = (op.replica_groups for op in instructions if isinstance(op, GroupedOp))
-        texts |= dict.fromkeys(each.spelling for each in groups if each.is_over_mesh)
-    leaves = list(dict.fromkeys(x for each in shardings.values() for x in each.elements or [each]))
+    listed = nested_ops(module)
+    notes = (" ".join(each.values()) for each in distinct_attributes(listed, "frontend_attributes"))
+    texts = dict.fromkeys(mesh for each in notes for mesh in re.findall(r"mesh<(.*?)>", each))
+    groups = (op.replica_groups for op in listed if isinstance(op, GroupedOp))
+    texts |= dict.fromkeys(each.spelling for each in groups if each.is_over_mesh)
+    leaves = distinct_shardings(listed)
     # XLA makes up such names for the groups of one collective, and others for the next.
     return [x for x in (*(each.mesh for each in leaves), *texts) if "'axis_0'" not in x], leaves
 
