@@ -26,7 +26,7 @@ _HEADING = re.compile(
     rf"HloModule[ \t]+%?({NAME})"
     rf"|module[ \t]+(?:@\"?([\w.$-]+)\"?[ \t]*)?(?:attributes\b|\{{)"
 )
-_INSTRUCTION = re.compile(rf"(?<![^\s\]:|>)]){INSTRUCTION_AHEAD}")
+_INSTRUCTION = re.compile(rf"(?:(?<![^\s\]:|>)])|(?<=[^=]\{{)){INSTRUCTION_AHEAD}")
 _SURELY_HLO = re.compile(rf"{ASSIGNMENT}{SHAPE_AND_OPCODE}|ENTRY\s")
 _MLIR_OP = re.compile(r'(?<![^\s\]:|>)])(?:func\.func|sdy\.mesh|"func\.func")')
 _ENTRY = re.compile(r"ENTRY\s+%?([\w.-]+)\s*[({]")

@@ -228,3 +228,10 @@ def test_a_module_in_a_recovery_table_is_part_of_its_heading():
 def test_only_its_own_shape_may_precede_a_literal(literal):
     with pytest.raises(hlo.HloError):
         hlo.parse(f"c = f32[2] constant({literal})")
+
+
+@pytest.mark.parametrize("heading", ["", "HloModule m\n\n"])
+def test_a_computation_on_one_line_is_no_log_prefix(heading):
+    text = "double {a=f32[] parameter(0) ROOT b=f32[] add(a,a)}\n"
+    text += "ENTRY e{x=f32[] constant(4) ROOT y=f32[] call(x), to_apply=double}"
+    assert hlo.evaluate(hlo.parse(heading + text)) == 8
