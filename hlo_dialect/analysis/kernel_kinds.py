@@ -18,6 +18,8 @@ from hlo_dialect.values.dimension_rules import (
 
 # A product with fewer multiplications is cheaper as a plain loop than through packed tiles.
 _SMALLEST_MATRIX_PRODUCT = 4096
+# So is one with an operand of this many elements, such as a 2 by 2 rotation: it can then be fused.
+_TINY_OPERAND = 4
 # A running sum over fewer elements is no slower as a window.
 _SHORTEST_RUN = 4
 # The most elements of a row that a kernel keeps between its passes over it.
@@ -85,7 +87,9 @@ def _kind_of_reduction(op: ops.HloOp) -> Kind:
     if isinstance(op, ops.DotOp | ops.ConvolutionOp):
         rows, columns, depth = map(total_size, product_factors(op)[1:])
         is_large = (
-            min(rows, columns, depth) > 1 and rows * columns * depth >= _SMALLEST_MATRIX_PRODUCT
+            min(rows, columns, depth) > 1
+            and rows * columns * depth >= _SMALLEST_MATRIX_PRODUCT
+            and min(rows, columns) * depth > _TINY_OPERAND
         )
         if is_large and op.shape.element.kind != "pred":
             return Kind.MATRIX_PRODUCT
