@@ -19,6 +19,7 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
+from hlo_dialect.errors import require
 from hlo_dialect.passes.spmd.tiles.axes import Axes, Axis, Devices, size_of, without
 from hlo_dialect.passes.spmd.tiles.rings import received_share
 from hlo_dialect.passes.spmd.tiles.tilings import Tiling
@@ -117,6 +118,8 @@ def find_route(devices: Devices, source: Tiling, target: Tiling, manual: Axes) -
 
     What is pending in the target must be so in the source.
     """
+    fits = all(devices.are_independent(x.axes + x.pending + manual) for x in (source, target))
+    require(fits, "an array of a manual region is used outside it, with a sharding along its axes")
     goal = holders_of(target)
     route = Route(holders_of(source), without(source.pending, target.pending), manual)
     route = replace(route, kept=target.pending + manual)

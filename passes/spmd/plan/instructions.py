@@ -127,7 +127,8 @@ def _foreign(
     rule = _opaque_rule(tuple(shapes), op.shape)
     device = stated[0].device if stated else None
     if isinstance(op, ops.InfeedOp | ops.OutfeedOp) and stated and device is None:
-        whole, data = nodes.tilings.whole(0), [each.tiling for each in stated]
+        whole = nodes.tilings.whole(0)
+        data = [nodes.annotations.inside(each, manual).tiling for each in stated]
         arrays = [*shapes, *op.shape.leaves()]
         tilings = tuple(data.pop(0) if x.is_array and data else whole for x in arrays)
         return rule, ((Feed, tilings),)
