@@ -212,45 +212,73 @@ class _Leeway:
         return np.asarray(distance(actual, self.expected) > allowed)
 
 
+class Reach:
+    """How far rounding moves a module's results. It makes noisy runs only as a question needs them.
+
+    `expected` is the reference engine's result, from which the noise is measured. Without
+    `overflows`, a float that the noise takes out of range is not free to be anything.
+    """
+
+    def __init__(
+        self,
+        module: ModuleOp,
+        arguments: Sequence[Value],
+        expected: Value,
+        *,
+        max_steps: int | None = None,
+        overflows: bool = True,
+    ) -> None:
+        self._run = partial(_noisy_run, module, arguments, max_steps=max_steps, overflows=overflows)
+        self._leeways = [_Leeway(each, overflows) for each in leaves(expected)]
+        self._runs = 0
+
+    def exceeded_by(
+        self,
+        *actuals: Value,
+        is_ordinary: bool = False,
+        among: Sequence[Array] = (),
+        trials: int = TRIALS,
+    ) -> list[Array]:
+        """For each leaf, where any of the `actuals` is further away than it is free to be.
+
+        On ordinary arguments, which meet no overflow, a gross difference is believed sooner.
+        `among` has a mask for each leaf, if only some elements are in question.
+        """
+        wrong = self._exceeding(actuals, among)
+        gross = max(sum(map(np.count_nonzero, wrong)) // 2, _MANY_ELEMENTS)
+        for trial in range(self._runs, trials):
+            left = sum(map(np.count_nonzero, wrong))
+            if not left or (is_ordinary and trial >= 2 and left > gross):
+                break
+            self._runs += 1
+            try:
+                with now_doing(f"asking whether rounding explains it: run {trial + 1} of {trials}"):
+                    noisy = self._run(trial)
+            except HloError:
+                continue  # The noise kept a loop going.
+            for array, leeway in zip(leaves(noisy), self._leeways, strict=True):
+                leeway.widen(array)
+            wrong = self._exceeding(actuals, among)
+        return wrong
+
+    def _exceeding(self, actuals: Sequence[Value], among: Sequence[Array]) -> list[Array]:
+        masks = [
+            np.asarray(np.any([leeway.exceeded_by(array) for array in arrays], 0))
+            for leeway, *arrays in zip(self._leeways, *map(leaves, actuals), strict=True)
+        ]
+        return [np.asarray(a & b) for a, b in zip(masks, among, strict=True)] if among else masks
+
+
 def unexplained_differences(
     module: ModuleOp,
     arguments: Sequence[Value],
     expected: Value,
-    *actuals: Value,
+    actual: Value,
+    *,
     max_steps: int | None = None,
     is_ordinary: bool = False,
     among: Sequence[Array] = (),
-    trials: int = TRIALS,
-    overflows: bool = True,
 ) -> list[Array]:
-    """For each leaf, where any of the `actuals` is further from `expected` than it is free to be.
-
-    `expected` is the reference engine's result, from which the noise is measured.
-    On ordinary arguments, which meet no overflow, a gross difference is believed sooner.
-    `among` has a mask for each leaf, if only some elements are in question. Without
-    `overflows`, a float that the noise takes out of range is not free to be anything.
-    """
-    leeways = [_Leeway(each, overflows) for each in leaves(expected)]
-
-    def exceeding() -> list[Array]:
-        masks = [
-            np.asarray(np.any([leeway.exceeded_by(array) for array in arrays], 0))
-            for leeway, *arrays in zip(leeways, *map(leaves, actuals), strict=True)
-        ]
-        return [np.asarray(a & b) for a, b in zip(masks, among, strict=True)] if among else masks
-
-    wrong = exceeding()
-    gross = max(sum(map(np.count_nonzero, wrong)) // 2, _MANY_ELEMENTS)
-    for trial in range(trials):
-        left = sum(map(np.count_nonzero, wrong))
-        if not left or (is_ordinary and trial >= 2 and left > gross):
-            break
-        try:
-            with now_doing(f"asking whether rounding explains it: run {trial + 1} of {trials}"):
-                noisy = _noisy_run(module, arguments, trial, max_steps, overflows)
-        except HloError:
-            continue  # The noise kept a loop going.
-        for array, leeway in zip(leaves(noisy), leeways, strict=True):
-            leeway.widen(array)
-        wrong = exceeding()
-    return wrong
+    """`Reach.exceeded_by`, for a single question."""
+    reach = Reach(module, arguments, expected, max_steps=max_steps)
+    return reach.exceeded_by(actual, is_ordinary=is_ordinary, among=among)

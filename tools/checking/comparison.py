@@ -46,6 +46,8 @@ def _usual_bound(element: ElementType) -> float:
     if element.component.bits == 64:
         return _BOUND_FOR_DOUBLES
     epsilon = float(element.component.float_info.eps)
+    if element.component.bits <= 8:
+        return epsilon  # Four steps of an f8 can take it to half its value, or to zero.
     return max(_BOUND_FOR_SINGLES, _EPSILONS_FOR_NARROW_FLOATS * epsilon)
 
 

@@ -36,13 +36,13 @@ def result_names(module: ModuleOp) -> list[str]:
     names = (
         _name(parameter) if parameter else _leaf_name(*place)
         for parameter, place in zip(
-            replaced_parameters(module, set(map(int, listed))), places, strict=True
+            _replaced_parameters(module, set(map(int, listed))), places, strict=True
         )
     )
     return [f"result {n} ({name})" if name else f"result {n}" for n, name in enumerate(names)]
 
 
-def replaced_parameters(module: ModuleOp, free: Container[int]) -> list[BlockArgument | None]:
+def _replaced_parameters(module: ModuleOp, free: Container[int]) -> list[BlockArgument | None]:
     """For each leaf, the parameter that it aliases; or else the next `free` one of its shape.
 
     That is how JAX pairs donated arguments with results.

@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from hlo_dialect import ops
-from hlo_dialect.computations import entry
 from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import describe_value
-from hlo_dialect.interpreters.devices.running import result_shape
 from hlo_dialect.interpreters.devices.shards import leading_dimension
-from hlo_dialect.ops.base import defining_op, instructions
-from hlo_dialect.tools.checking.allowed_differences import TRIALS, unexplained_differences
+from hlo_dialect.tools.checking.allowed_differences import TRIALS, Reach
 from hlo_dialect.tools.checking.comparison import Comparison, Difference, Tolerance, compare
 from hlo_dialect.tools.checking.pass_checking import MOST_STEPS
-from hlo_dialect.tools.checking.result_names import replaced_parameters, result_names
+from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.checking.updates import updated_arguments
 from hlo_dialect.tools.engines.by_name import loader
-from hlo_dialect.values.element_types import Array
 from hlo_dialect.values.literals import Value
-from hlo_dialect.values.shapes import Shape
 
 ROUNDING_EXPLAINS = "rounding can explain it: noise of a few ulps moves these results as far"
 _RESULTS_SHOWN = 5
@@ -37,6 +31,60 @@ class Judgement(NamedTuple):
     is_rounding: bool = False
 
 
+class Judge:
+    """Judges results of one module on one set of arguments, and keeps what the noise has shown.
+
+    A sum that cancels has no correct digits, as the gradient of an attention's key bias shows.
+    So unless bounds are given, a finite float is excused if rounding can move it as far.
+    """
+
+    def __init__(self, module: ModuleOp, arguments: Sequence[Any], tolerance: Tolerance) -> None:
+        self._module, self._arguments, self._tolerance = module, arguments, tolerance
+
+    def __call__(self, actual: Value, expected: Value, trials: int = TRIALS) -> Judgement:
+        compared = partial(
+            compare,
+            actual,
+            expected,
+            self._tolerance,
+            result_names(self._module),
+            by_device=bool(leading_dimension(self._module)),
+            earlier=updated_arguments(self._module, self._arguments, expected),
+        )
+        comparison = compared()
+        if comparison.agrees or comparison.unlike_shapes:
+            return Judgement(comparison)
+        if self._exact is None or describe_value(self._exact) != describe_value(actual):
+            return Judgement(comparison)
+        unexplained = self._reach.exceeded_by(
+            actual,
+            expected,
+            is_ordinary=trials == TRIALS,
+            among=[each.wrong for each in comparison.results],
+            trials=trials,
+        )
+        if not self._tolerance.is_given:
+            comparison = compared(excused=[~mask for mask in unexplained])
+        return Judgement(comparison, not any(mask.any() for mask in unexplained))
+
+    @cached_property
+    def _exact(self) -> Any:
+        """The reference engine's result, or None if it gives none.
+
+        Measured from either side, the noise would seem as large as that side's own fault.
+        """
+        try:
+            return loader("reference", max_steps=MOST_STEPS)(self._module)(*self._arguments)
+        except HloError:
+            return None
+
+    @cached_property
+    def _reach(self) -> Reach:
+        return Reach(
+            self._module, self._arguments, self._exact, max_steps=MOST_STEPS, overflows=False
+        )
+
+
 def judge(
     module: ModuleOp,
     arguments: Sequence[Any],
@@ -44,58 +92,8 @@ def judge(
     tolerance: Tolerance,
     trials: int = TRIALS,
 ) -> Judgement:
-    """`sides` are the actual and the expected result.
-
-    A sum that cancels has no correct digits, as the gradient of an attention's key bias shows.
-    So unless bounds are given, a finite float is excused if rounding can move it as far.
-    """
-    by_device = bool(leading_dimension(module))
-    earlier = list(_updated_arrays(module, arguments))
-    compared = partial(
-        compare, *sides, tolerance, result_names(module), by_device=by_device, earlier=earlier
-    )
-    comparison = compared()
-    if comparison.agrees or comparison.unlike_shapes:
-        return Judgement(comparison)
-    try:
-        # Measured from either side, the noise would seem as large as that side's own fault.
-        exact = loader("reference", max_steps=MOST_STEPS)(module)(*arguments)
-    except HloError:
-        return Judgement(comparison)
-    if describe_value(exact) != describe_value(sides[0]):
-        return Judgement(comparison)
-    unexplained = unexplained_differences(
-        module,
-        arguments,
-        exact,
-        *sides,
-        max_steps=MOST_STEPS,
-        is_ordinary=trials == TRIALS,
-        among=[each.wrong for each in comparison.results],
-        trials=trials,
-        overflows=False,
-    )
-    if not tolerance.is_given:
-        comparison = compared(excused=[~mask for mask in unexplained])
-    return Judgement(comparison, not any(mask.any() for mask in unexplained))
-
-
-def _updated_arrays(module: ModuleOp, arguments: Sequence[Any]) -> Iterator[Array | None]:
-    """For each result, the argument that it may be an update of."""
-    # hlo-reduce turns arguments into constants behind barriers, and must still judge alike.
-    frozen: defaultdict[Shape, deque[Array]] = defaultdict(deque)
-    for op in instructions(entry(module)):
-        held = defining_op(op.args[0]) if isinstance(op, ops.OptBarrierOp) else None
-        if isinstance(held, ops.ConstantOp) and held.shape.is_array:
-            frozen[held.shape].append(held.literal.array)
-    shapes = result_shape(entry(module)).leaves()
-    for parameter, shape in zip(
-        replaced_parameters(module, range(len(arguments))), shapes, strict=True
-    ):
-        if parameter:
-            yield arguments[parameter.index]
-        else:
-            yield frozen[shape].popleft() if frozen[shape] else None
+    """`sides` are the actual and the expected result."""
+    return Judge(module, arguments, tolerance)(*sides, trials)
 
 
 def verdict_lines(comparison: Comparison, sides: str) -> Iterator[str]:

@@ -184,10 +184,12 @@ def _trial(module: ModuleOp, options: Namespace, engine: str) -> runs.Trial:
 def _list_passes(history: History, options: Namespace) -> int:
     with showing_progress(lambda: history.status):
         rows = list(map(pass_reports.pass_row, history.transitions()))
-    lines = [pass_reports.PASS_HEADING, *map(pass_reports.pass_line, rows)]
-    is_same = all(row["is_same"] for row in rows)
-    data = {"is_same": is_same, "passes": rows}
-    _write(options, data, lines if rows else ["no pass changed the module"])
+    lines = [pass_reports.PASS_HEADING, *map(pass_reports.pass_line, rows)] if rows else []
+    if history.lost:
+        lines.append(f"not read: {pass_reports.passes_from(history.lost)}")
+    is_same = all(row["is_same"] for row in rows) and not history.lost
+    data = {"is_same": is_same, "passes": rows, "unchecked": history.lost}
+    _write(options, data, lines or ["no pass changed the module"])
     return int(not is_same)
 
 

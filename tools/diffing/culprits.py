@@ -14,13 +14,14 @@ from hlo_dialect.computations import entry, root, set_root, terminator
 from hlo_dialect.interpreters.arguments import describe_value
 from hlo_dialect.ops.base import instructions
 from hlo_dialect.structure import clone_module
-from hlo_dialect.tools.checking.comparison import compare
+from hlo_dialect.tools.checking.comparison import Comparison, compare
 from hlo_dialect.tools.checking.partitions import is_partition
 from hlo_dialect.tools.diffing.edits import Edit
 from hlo_dialect.tools.diffing.matching import Matching
 from hlo_dialect.tools.diffing.runs import Trial
 from hlo_dialect.tools.diffing.spelling import operands_of_value
 from hlo_dialect.values.literals import Value
+from hlo_dialect.values.shapes import shape_of
 
 
 class _Pair(NamedTuple):
@@ -29,12 +30,17 @@ class _Pair(NamedTuple):
 
 
 def culprits(
-    old: ModuleOp, new: ModuleOp, matching: Matching, edits: Sequence[Edit], trial: Trial
+    old: ModuleOp,
+    new: ModuleOp,
+    matching: Matching,
+    edits: Sequence[Edit],
+    trial: Trial,
+    results: Comparison,
 ) -> list[Edit]:
     """The edits between the last values that agree and the first that do not.
 
-    Both entries run with every value kept, and the search goes back from the results. It gives
-    all the edits if it finds no such place.
+    Both entries run with every value kept, and the search goes back from the worst of the
+    `results`. It gives all the edits if it finds no such place.
     """
     if is_partition(new, old):
         return list(edits)
@@ -47,7 +53,7 @@ def culprits(
             return False
         return not compare(b, a, trial.tolerance).agrees
 
-    pair: _Pair | None = _Pair(root(entry(old)), root(entry(new)))
+    pair: _Pair | None = _worst_result(old, new, results)
     involved: set[SSAValue] = set()
     bypassed: set[SSAValue] = set()
     while pair:
@@ -69,6 +75,21 @@ def culprits(
             constants = (x for each in wrong for x in [each.new, *_upstream(each.new, after)[0]])
             involved = {*current, *removed, *added, *constants}
     return _within(involved | bypassed, edits) or list(edits)
+
+
+def _worst_result(old: ModuleOp, new: ModuleOp, results: Comparison) -> _Pair:
+    """Or the tuple that holds it. Another may differ too, but only by rounding."""
+    pair = _Pair(root(entry(old)), root(entry(new)))
+    if results.unlike_shapes:
+        return pair
+    worst = results.worst_first[0]
+    paths = (path for path, _ in shape_of(pair.old).indexed_leaves())
+    for index in next(x for x, each in zip(paths, results.results, strict=True) if each is worst):
+        olds, news = map(operands_of_value, pair)
+        if len(olds) != len(news) or not all(isinstance(x.owner, ops.TupleOp) for x in pair):
+            break
+        pair = _Pair(olds[index], news[index])
+    return pair
 
 
 def _all_values(module: ModuleOp, trial: Trial) -> dict[SSAValue, Value]:

@@ -37,7 +37,11 @@ class State(NamedTuple):
 
     @property
     def title(self) -> str:
-        return self.cause if self.step is None else f"{self.cause} (step {self.step})"
+        return _title(self.cause, self.step)
+
+
+def _title(cause: str, step: int | None) -> str:
+    return cause if step is None else f"{cause} (step {step})"
 
 
 class Transition(NamedTuple):
@@ -62,6 +66,8 @@ class History:
         self._files = list(_files(dumped))
         self._numbering = Numbering()
         self.status = ""
+        # Once `transitions` has ended: what left the damaged files that no good one follows.
+        self.lost: list[str] = []
         start = self._files[0]
         self.first = self._state(start, read_module_source(start.path, None))
 
@@ -74,7 +80,7 @@ class History:
             try:
                 source = read_module_source(file.path, None)
                 if source.text == old.source.text:
-                    unread = []
+                    unread, self.lost = [], []
                     continue
                 causes = [*unread, file.cause] if file.is_pass else unread or [file.cause]
                 new = self._state(file._replace(cause=" or ".join(causes)), source)
@@ -82,12 +88,13 @@ class History:
                 message = f"passing over what {file.cause} left, which cannot be read:\n{error}"
                 warnings.warn(message, HloWarning, 2)
                 unread += [file.cause] * file.is_pass
+                self.lost.append(_title(file.cause, file.step))
                 continue
             transition = _transition(old, new)
             if file.is_pass or not transition.matching.is_same:
                 yield transition
                 old = new
-            unread = []
+            unread, self.lost = [], []
 
     def transition_at(self, step: int) -> Transition:
         """Reads only that file and the one before it."""

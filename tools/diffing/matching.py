@@ -18,6 +18,7 @@ from hlo_dialect.spelling import ENTRY_LAYOUT, MODULE_PREFIX, STACK_FRAMES
 from hlo_dialect.structure import collector_paused
 from hlo_dialect.tools.diffing.pairing import UNPAIRED, Pairing, unique_pairs, unpaired
 from hlo_dialect.tools.diffing.structure import Graph, Label, Numbering, Structure
+from hlo_dialect.values.syntax import STRING
 
 # What may differ in an instruction, beside its attributes, which go by their names.
 OPCODE, SHAPE, OPERANDS, CALLEES, ROOT, NUMBER = (
@@ -218,8 +219,8 @@ def _heading_changes(old: Structure, new: Structure) -> Iterator[tuple[str, tupl
     )
     ignored = set(_HEADING_PROVENANCE)
     # It repeats the signature, and only its layouts are news.
-    outlines = {re.sub(r"\{[^{}]*\}", "", x.get(ENTRY_LAYOUT, "")[1:-1]) for x in (before, after)}
-    if len(outlines) > 1:
+    layouts = (_bare(each.get(ENTRY_LAYOUT, ""))[1:-1] for each in (before, after))
+    if len({re.sub(r"\{[^{}]*\}", "", each) for each in layouts}) > 1:
         ignored.add(ENTRY_LAYOUT)
     for key in before | after:
         spellings = before.get(key, ""), after.get(key, "")
@@ -228,4 +229,5 @@ def _heading_changes(old: Structure, new: Structure) -> Iterator[tuple[str, tupl
 
 
 def _bare(spelling: str) -> str:
-    return re.sub(r"\s+|/\*.*?\*/", "", spelling)
+    """Without spaces and comments, except inside strings."""
+    return re.sub(rf"({STRING})|\s+|/\*.*?\*/", r"\1", spelling)

@@ -90,11 +90,13 @@ class Finding(NamedTuple):
     transition: Transition | None = None
     edits: tuple[Edit, ...] = ()
     is_rounding: bool = False
+    # The first pass to take a result beyond the default bounds, if rounding explains that.
+    first_excused: str | None = None
 
 
 def first_wrong_pass(history: History, trial: Trial) -> Finding:
     """Each module's results are held against the first's, so small errors may add up."""
-    errors, runs, reasons = None, 0, set()
+    errors, first_excused, runs, reasons = None, None, 0, set()
     unchecked: list[str] = []
     for transition in history.transitions():
         _, new, matching = transition
@@ -113,20 +115,25 @@ def first_wrong_pass(history: History, trial: Trial) -> Finding:
             continue
         runs += 1
         if not errors.comparison.agrees:
-            edits = edits_of(matching)
-            if not unchecked:
-                edits = _narrowed(transition, edits, trial)
-            return Finding(
-                errors, runs, unchecked, transition, tuple(edits), trial.is_rounding(errors)
-            )
+            errors, is_rounding = trial.allowing_for_rounding(errors)
+            if not errors.comparison.agrees:
+                edits = edits_of(matching)
+                if not unchecked:
+                    edits = _narrowed(transition, edits, trial, errors)
+                return Finding(
+                    errors, runs, unchecked, transition, tuple(edits), is_rounding, first_excused
+                )
+            first_excused = first_excused or new.title
         unchecked = []
-    return Finding(errors, runs, unchecked)
+    return Finding(errors, runs, unchecked + history.lost, first_excused=first_excused)
 
 
-def _narrowed(transition: Transition, edits: list[Edit], trial: Trial) -> list[Edit]:
+def _narrowed(
+    transition: Transition, edits: list[Edit], trial: Trial, errors: Errors
+) -> list[Edit]:
     old, new, matching = transition
     try:
-        return culprits(old.module, new.module, matching, edits, trial)
+        return culprits(old.module, new.module, matching, edits, trial, errors.comparison)
     except HloError as error:  # To keep every value takes more memory than the run did.
         warnings.warn(f"showing all that the pass changed: {error.message}", HloWarning, 2)
         return edits
@@ -136,6 +143,7 @@ def finding_data(finding: Finding) -> Row:
     return {
         "first_pass": finding.transition and pass_row(finding.transition),
         "rounding_explains": finding.is_rounding,
+        "first_excused": finding.first_excused,
         "modules_run": finding.runs,
         "unchecked": finding.unchecked,
         "values": finding.errors and errors_data(finding.errors),
@@ -143,16 +151,26 @@ def finding_data(finding: Finding) -> Row:
     }
 
 
+def passes_from(titles: list[str]) -> str:
+    return titles[0] + f" and {len(titles) - 1:,} more after it" * (len(titles) > 1)
+
+
 def finding_lines(finding: Finding, *, whole: bool) -> Iterator[str]:
-    errors, runs, unchecked, transition, edits, is_rounding = finding
+    errors, runs, unchecked, transition, edits, is_rounding, first_excused = finding
     if transition:
         suspects = " or ".join([*unchecked, transition.new.title])
         yield f"the first pass that changed a result is {suspects}"
     elif unchecked:
-        rest = f"{unchecked[0]} and the {counted(len(unchecked) - 1, 'pass')} after it"
+        rest = passes_from(unchecked)
         yield f"no result changed as far as the modules can be run; not checked: {rest}"
     else:
-        yield f"no pass changed a result; {counted(runs, 'pass')} changed the module"
+        but = ", but for rounding" * bool(first_excused)
+        yield f"no pass changed a result{but}; {counted(runs, 'pass')} changed the module"
+    if first_excused:
+        yield (
+            f"{first_excused} went beyond the bounds, but no further than rounding can; "
+            "give a bound to stop there"
+        )
     if is_rounding:
         yield ROUNDING_EXPLAINS
     if errors:
@@ -160,5 +178,6 @@ def finding_lines(finding: Finding, *, whole: bool) -> Iterator[str]:
     if transition:
         matching = transition.matching
         total = len(matching.removed) + len(matching.added) + len(matching.changed)
-        yield f"\nit changed {counted(total, 'instruction')}, of which {len(edits):,} led to that:"
+        narrowed = f", of which {len(edits):,} led to that" * (len(edits) < total)
+        yield f"\nit changed {counted(total, 'instruction')}{narrowed}:"
         yield from change_lines(matching, edits, whole=whole, folds=False)

@@ -13,7 +13,7 @@ from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import blame
 from hlo_dialect.tools.checking.comparison import Tolerance
 from hlo_dialect.tools.checking.partitions import Partition, is_partition
-from hlo_dialect.tools.checking.verdicts import judge
+from hlo_dialect.tools.checking.verdicts import Judge
 from hlo_dialect.tools.diffing.matching import Matching
 from hlo_dialect.tools.diffing.values import Errors, converted_arguments, errors_of
 from hlo_dialect.tools.engines.by_name import Runner
@@ -34,6 +34,7 @@ class Trial:
         self.module, self.tolerance = module, tolerance
         self._arguments, self._load = arguments, load
         self._expected: Value = load(module)(*arguments)
+        self._judge = Judge(module, arguments, tolerance)
 
     def errors(self, other: ModuleOp) -> Errors:
         """If it is a partition of the module, its tiles are joined."""
@@ -52,12 +53,14 @@ class Trial:
         arguments = self._arguments if is_alike else converted_arguments(other, self._arguments)
         return self._load(variant or other)(*arguments)
 
-    def is_rounding(self, errors: Errors) -> bool:
-        sides = errors.result, self._expected
-        return (
-            not errors.comparison.unlike_shapes
-            and judge(self.module, self._arguments, sides, self.tolerance).is_rounding
-        )
+    def allowing_for_rounding(self, errors: Errors) -> tuple[Errors, bool]:
+        """As `hlo-run` would judge them, and whether rounding explains all that differs."""
+        if errors.comparison.unlike_shapes:
+            return errors, False
+        comparison, is_rounding = self._judge(errors.result, self._expected)
+        if comparison.unlike_shapes:
+            return errors, False
+        return errors._replace(comparison=comparison), is_rounding
 
 
 def carry_constants(new: ModuleOp, matching: Matching) -> None:

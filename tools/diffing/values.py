@@ -17,7 +17,8 @@ from hlo_dialect.interpreters.devices.running import result_shape
 from hlo_dialect.interpreters.devices.shards import leading_dimension
 from hlo_dialect.interpreters.reference.numerics import element_of, widest
 from hlo_dialect.tools.checking.comparison import Comparison, Difference, Tolerance, compare
-from hlo_dialect.tools.checking.result_names import replaced_parameters, result_names
+from hlo_dialect.tools.checking.result_names import result_names
+from hlo_dialect.tools.checking.updates import updated_arguments
 from hlo_dialect.tools.checking.verdicts import verdict_lines
 from hlo_dialect.tools.reports.rows import Row, counted
 from hlo_dialect.values.element_types import Array
@@ -33,7 +34,7 @@ class Errors(NamedTuple):
     comparison: Comparison
     # For each result, the largest distance, and the norm of the distances over that of the old.
     sizes: list[tuple[float, float]]
-    # The new results, in the types of the old.
+    # The new results, as they were compared.
     result: Value = ()
 
 
@@ -74,27 +75,33 @@ def _rounded(array: Array, shape: Shape) -> Array:
 def errors_of(
     module: ModuleOp, arguments: Sequence[Any], old: Value, new: Value, tolerance: Tolerance
 ) -> Errors:
-    """`module` gave the old results. Floats of another type are compared in theirs."""
-    before, after = leaves(old), leaves(new)
-    if len(before) != len(after):
-        return Errors(Comparison((), f"{len(after)} results against {len(before)}"), [])
-    after = list(map(_in_type_of, before, after))
-    for name, a, b in zip(result_names(module), before, after, strict=True):
-        if (shapes := (describe_value(b), describe_value(a)))[0] != shapes[1]:
-            return Errors(Comparison((), f"{name} is {' against '.join(shapes)}"), [])
-    result = packed(result_shape(entry(module)), iter(after))
+    """`module` gave the old results."""
+    if len(leaves(old)) != len(leaves(new)):
+        counts = f"{counted(len(leaves(new)), 'result')} against {len(leaves(old))}"
+        return Errors(Comparison((), counts), [])
+    pairs, names = list(map(_in_one_type, leaves(old), leaves(new))), result_names(module)
+    for name, (a, b) in zip(names, pairs, strict=True):
+        if describe_value(b) != describe_value(a):
+            return Errors(
+                Comparison((), f"{name} is {describe_value(b)} against {describe_value(a)}"), []
+            )
+    shape = result_shape(entry(module))
+    old, new = packed(shape, (a for a, _ in pairs)), packed(shape, (b for _, b in pairs))
     by_device = bool(leading_dimension(module))
-    updated = replaced_parameters(module, range(len(arguments)))
-    earlier = [arguments[each.index] if each else None for each in updated]
-    names = result_names(module)
-    comparison = compare(result, old, tolerance, names, by_device=by_device, earlier=earlier)
-    return Errors(comparison, list(map(_sizes, before, after)), result)
+    earlier = updated_arguments(module, arguments, old)
+    comparison = compare(new, old, tolerance, names, by_device=by_device, earlier=earlier)
+    return Errors(comparison, [_sizes(*pair) for pair in pairs], new)
 
 
 @np.errstate(all="ignore")
-def _in_type_of(old: Array, new: Array) -> Array:
-    is_convertible = element_of(old).is_float and element_of(new).is_float
-    return new.astype(old.dtype, copy=False) if is_convertible else new
+def _in_one_type(old: Array, new: Array) -> tuple[Array, Array]:
+    """Floats in the old type, unless that would make the new ones overflow or vanish too."""
+    if not (element_of(old).is_float and element_of(new).is_float):
+        return old, new
+    rounded = new.astype(old.dtype, copy=False)
+    overflows = (np.isfinite(new) & ~np.isfinite(rounded)).any()
+    vanishes = widest(new).any() and not widest(rounded).any()
+    return (old.astype(new.dtype), new) if overflows or vanishes else (old, rounded)
 
 
 @np.errstate(all="ignore")

@@ -242,3 +242,40 @@ def test_a_difference_that_rounding_explains_is_said_to_be_one(command):
     }.items():
         Path(f"d/module_0.f.{name}.txt").write_text(text % body)
     assert "rounding can explain it" in command("diff", "d", "--values", "--rel_error_bound=0")[1]
+
+
+def test_a_pass_that_only_rounds_does_not_hide_a_later_one_that_is_wrong(command):
+    # The first result is zero but for rounding, which depends on the order of the sum.
+    start = """add { a = f32[] parameter(0) b = f32[] parameter(1) ROOT s = f32[] add(a, b) }
+    ENTRY e { x = f32[9,64] parameter(0) zero = f32[] constant(0)
+      up = f32[9] reduce(exponential(add(x, x)), zero), dimensions={1}, to_apply=add
+      e = f32[9,64] exponential(x) square = f32[9,64] multiply(e, e)
+      noise = f32[9] reduce(subtract(square, exponential(add(x, x))), zero), dimensions={1},
+        to_apply=add
+      wave = f32[9] sine(up) ROOT r = tuple(noise, tanh(wave), negate(x)) }"""
+    rounded = start.replace("multiply(e, e)", "divide(e, exponential(negate(x)))")
+    os.mkdir("d")
+    Path("d/module_0.f.before_optimizations.txt").write_text(start)
+    Path("d/module_0.f.0000.main.after_algsimp.before_cse.txt").write_text(rounded)
+    status, out, _ = command("diff", "d", "--values")
+    assert status == 0
+    assert out.startswith("no pass changed a result, but for rounding")
+    assert "algsimp (step 0) went beyond the bounds" in out
+    _, out, _ = command("diff", "d", "--values", "--rel_error_bound=1e-3")
+    assert out.startswith("the first pass that changed a result is algsimp")
+
+    wrong = start.replace("negate(x)) }", "abs(x)) }")
+    Path("d/module_0.f.0001.main.after_cse.before_dce.txt").write_text(wrong)
+    status, out, _ = command("diff", "d", "--values")
+    assert status == 1
+    assert out.startswith("the first pass that changed a result is cse")
+    assert "negate -> abs" in out
+    assert "divide" not in out
+
+
+@pytest.mark.parametrize("flags", [(), ("--values",)])
+def test_passes_whose_files_are_all_damaged_are_not_called_harmless(dump, command, flags):
+    dump(**{f"step_{step}": START[:30] for step in "123456_"})
+    status, out, _ = command("diff", "d", *flags)
+    assert status == 1
+    assert ": cse (step 1) and " in out

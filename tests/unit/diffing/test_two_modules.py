@@ -210,3 +210,56 @@ def test_a_collective_counts_once_for_each_call(diff):
     assert (
         "collectives       1 -> 2" in diff(text + "}", text + " z = f32[] call(y), to_apply=f }")[1]
     )
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        "w = f32[64] parameter(0) m = f32[64] parameter(1)",
+        "m = f32[64] parameter(0) w = f32[64] parameter(1)",
+        "p = (f32[64], f32[64]) parameter(0) w = f32[64] get-tuple-element(p), index=0"
+        " m = f32[64] get-tuple-element(p), index=1",
+    ],
+)
+def test_a_lost_update_is_seen_wherever_the_weights_come_in(diff, parameters):
+    old = f"""{parameters} rate = f32[] constant(1e-4)
+        rates = f32[64] broadcast(rate), dimensions={{}}
+        ROOT r = tuple(add(m, m), subtract(w, multiply(m, rates)))"""
+    status, out, _ = diff(old, old.replace("1e-4", "0"), "--values")
+    assert status == 1
+    assert "disagree on 1 of 2 results" in out
+    assert ", in result 1\n" in out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ("f16[] constant(inf)", "f32[] constant(1e6)", 1),
+        ("f16[] constant(0)", "f32[] constant(1e-9)", 1),
+        ("f16[] constant(1)", "f32[] constant(1.002)", 0),
+        ("f8e5m2[] constant(2)", "f8e5m2[] constant(0.25)", 1),
+        ("f8e4m3fn[] constant(2)", "f8e4m3fn[] constant(1)", 1),
+        ("f8e4m3fn[] constant(2)", "f8e4m3fn[] constant(2.25)", 0),
+    ],
+)
+def test_a_narrow_type_hides_no_more_than_its_rounding(diff, old, new, status):
+    found, out, _ = diff(f"c = {old}", f"c = {new}", "--values")
+    assert (found, "disagree" in out) == (status, bool(status))
+
+
+@pytest.mark.parametrize(
+    ("key", "old", "new"),
+    [
+        (
+            "entry_computation_layout",
+            "{(f32[2,2]{1,0})->f32[2,2]{1,0}}",
+            "{(/*index=0*/f32[2,2]{0,1}) -> f32[2,2]{1,0}}",
+        ),
+        ("frontend_attributes", '{a="x y"}', '{a="xy"}'),
+    ],
+)
+def test_spacing_hides_no_change_of_the_heading(diff, key, old, new):
+    text = f"HloModule m, {key}=%s\nENTRY main {{ x = f32[2,2] parameter(0) }}"
+    status, out, _ = diff(text % old, text % new)
+    assert status == 1
+    assert f"{key}: " in out
