@@ -12,7 +12,7 @@ from hlo_dialect.analysis.kernel_kinds import product_factors
 from hlo_dialect.computations import get_attribute, root, users
 from hlo_dialect.ops.asynchronous import DoneOp
 from hlo_dialect.ops.base import defining_op
-from hlo_dialect.ops.control_flow import MARKERS
+from hlo_dialect.ops.control_flow import MARKERS, SHARDING_MARKERS, TOP_K
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.values.backend_config import read_json
 from hlo_dialect.values.dimension_rules import (
@@ -63,10 +63,24 @@ def own_flops(op: ops.HloOp) -> int | None:
     if isinstance(op, ops.TriangularSolveOp):
         return shapes[1].size * shapes[0].dims[-1]
     if isinstance(op, ops.TopKOp):
-        return shapes[0].size * max(_log2(op.k), 1)
+        return _top_k_flops(shapes[0], op.k)
     if isinstance(op, ops.CustomCallOp):
-        return 0 if op.custom_call_target in MARKERS else _library_product_flops(op)
+        return _custom_call_flops(op)
     return None if isinstance(op, ops.UnknownOp) else 0
+
+
+def _top_k_flops(operand: Shape, k: int) -> int:
+    return operand.size * max(_log2(k), 1)
+
+
+def _custom_call_flops(op: ops.CustomCallOp) -> int | None:
+    if op.custom_call_target in MARKERS:
+        return 0
+    if op.custom_call_target == TOP_K:
+        match op.operand_shapes, op.shape.leaves():
+            case [operand], [values, _] if operand.is_array and values.dims:
+                return _top_k_flops(operand, values.dims[-1])
+    return _library_product_flops(op)
 
 
 def _library_product_flops(op: ops.CustomCallOp) -> int | None:
@@ -105,7 +119,8 @@ def applications(op: ops.HloOp) -> list[int] | None:
 
 def bytes_moved(op: ops.HloOp) -> int:
     """What it reads and writes, taking updates to be made in place."""
-    if isinstance(op, _MOVES_NOTHING):
+    is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
+    if is_marker or isinstance(op, _MOVES_NOTHING):
         return 0
     return sum(_bytes_read(op, position) for position in range(len(op.args))) + _bytes_written(
         op.result
