@@ -127,6 +127,8 @@ def test_search_finds_what_is_on_the_screen_and_counts_agree_with_lists(visit):
         "sharding={replicated}": ["x"],
         f"body={LONG_NAME}": ["loop"],
         f"body=%{LONG_NAME}": ["loop"],
+        f"body: {LONG_NAME[:20]}\N{HORIZONTAL ELLIPSIS} \u203a": ["loop"],
+        "while  (pred[], f3...": ["loop"],
         "constant(0.044715)": ["factor"],
         "communication": ["shared"],
         "control flow": ["loop"],

@@ -1,5 +1,6 @@
 """Cost, memory, shardings, collectives, differences and source lines, as the page shows them."""
 
+import re
 from urllib.parse import quote
 
 from explorer_pages import (
@@ -21,6 +22,7 @@ import hlo_dialect as hlo
 from hlo_dialect.tools.commands import diff
 from hlo_dialect.tools.diffing.matching import match_modules
 from hlo_dialect.tools.graph.comparison import write_comparison
+from hlo_dialect.tools.reports import collective_table
 
 EXAMPLE = (ROOT / "examples/attention.hlo").read_text()
 ROWS, COLUMNS = "{devices=[4,1]<=[4]}", "{devices=[1,4]<=[4]}"
@@ -65,6 +67,14 @@ def test_the_overview_ranks_costs_and_each_row_is_a_link(visit):
     assert style_of(box(page, "main.5/div.14").locator("rect"), "fill") != hot
 
 
+def test_the_totals_share_a_row_at_1024_pixels(visit):
+    page = visit(explorer(EXAMPLE))
+    page.set_viewport_size({"width": 1024, "height": 700})
+    cards = page.locator(".card")
+    expect(cards).to_have_count(4)
+    assert len({each.bounding_box()["y"] for each in cards.all()}) == 1
+
+
 def test_a_click_on_the_plot_lists_what_is_live(visit):
     text = """ENTRY main {
       x = f32[256] parameter(0)
@@ -104,6 +114,9 @@ def test_shardings(visit):
     page.locator("#key .row").last.click()
     expect_matches(page, ["y"])
     expect(page.locator("#details .alert")).to_have_text("Sharded otherwise than operand 0, 1.")
+    page.fill("#search", "")
+    page.fill("#search", "sharded otherwise than its operand")
+    expect_matches(page, ["y"])
     row(page, "#key", listed).click()
     expect_matches(page, ["turned", "w"])
 
@@ -131,6 +144,8 @@ def test_collectives_show_their_groups_bytes_and_reason(visit):
     page = visit(explorer(module))
     expect(page.locator(".notes")).to_contain_text("partitioned already")
     expect(page.locator(".most-collective-bytes .count")).to_have_text(["256 B", "128 B"])
+    total = re.search(r"each device receives (.*)", collective_table.write_table(module, None))[1]
+    expect(page.locator(".collectives > .faint")).to_have_text(f"Each device receives {total}.")
     page.click("#overview .collectives .row")
     page.select_option("#color-by", "sharding")
     expect(page.locator("#key")).to_contain_text("only parameters have shardings")
@@ -159,6 +174,8 @@ def test_differences(visit, tmp_path):
     expect(row(page, "#overview .added", "extra")).to_be_visible()
     expect(page.locator(".card p").first).to_contain_text("was ")
 
+    page.fill("#search", "abs changed: operands")
+    expect_matches(page, ["second"])
     row(page, "#overview .changed", "second").click()
     expect(page.locator("#details .changed del")).to_have_text("%x")
     expect_names(page, "#details .former-operands", ["x"])

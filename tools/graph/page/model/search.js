@@ -1,6 +1,7 @@
 // Finding instructions. Every count on the page opens a query that finds just those instructions.
 
 import {
+  changes,
   collectives,
   colorings,
   costOf,
@@ -24,6 +25,9 @@ const STATES = {
   uncounted,
   "unknown-trips": unknownTrips,
 };
+
+/** What the key calls `is:resharded`. */
+export const RESHARDED_LABEL = "sharded otherwise than its operand";
 
 /** @param {Instruction} each */
 const placesOf = (each) => placesByInstruction.get(each) ?? [];
@@ -66,9 +70,12 @@ const PLAIN_TEXTS = [
   (each) => each.details.join(" "),
   (each) => each.calls.map(({ role, callee }) => `${role}: ${callee.name}`).join(" "),
   (each) => collectives.get(each)?.reason ?? "",
+  (each) => (changes.has(each) ? `changed: ${changes.get(each)?.aspects.join(", ")}` : ""),
 ];
 
 const WORD = /(\w+):("(?:[^"\\]|\\.)*")(?!\S)|\S+/g;
+// What the page adds to text: the arrow of a link, and the dots where it is cut short.
+const DECORATION = /^[‹›]$|(?<=[^.])(\.{3}|…)$/;
 
 /**
  * The query for all that have this value in a field.
@@ -106,6 +113,7 @@ function asPhrase(phrase) {
   if (/^[\d.]+ \w?(flop|i?b)\b\S*( sent| moved)?( · .*)?$/.test(phrase)) {
     return (each) => ` ${costText(each).toLowerCase()}`.includes(` ${phrase}`);
   }
+  if (phrase === RESHARDED_LABEL) return (each) => resharded.has(each);
   const tests = Object.values(colorings).flatMap(({ key, classOf }) => {
     const named = key.find(({ label }) => label.toLowerCase() === phrase);
     return named ? [{ classOf, named }] : [];
@@ -122,7 +130,7 @@ function readWord([word, quotedField, quoted]) {
   const value = quotedField ? unquoted(quoted) : rest;
   if (Object.hasOwn(WHOLE_FIELDS, field)) return inWholeField(field, value);
   if (Object.hasOwn(TEXT_FIELDS, field)) return inTexts([TEXT_FIELDS[field]], value);
-  return anywhere(word.replace(/^%(?=.)/, ""));
+  return anywhere(word.replace(/^%(?=.)/, "").replace(DECORATION, ""));
 }
 
 /** @param {string} quoted */

@@ -3,7 +3,7 @@
 import { collectives, colorings, tilesByLabel } from "../model/findings.js";
 import { describeGroups } from "../panels/facts.js";
 import { classRow, reshardedRow } from "../panels/key.js";
-import { instructionRow, paged, section, titled } from "../panels/rows.js";
+import { faint, instructionRow, paged, section, titled } from "../panels/rows.js";
 import { describeTiles, drawTiles } from "../panels/tiles.js";
 import { dotted, grouped, spellBytes } from "../spelling.js";
 
@@ -38,5 +38,10 @@ export function collectiveList() {
       about: [collective.reason],
       share: received(collective) / (received(ranked[0][1]) || 1),
     });
-  return section("Collectives", ranked, collectiveRow, FIRST_LISTED);
+  const all = [...collectives.values()];
+  const total = spellBytes(all.reduce((sum, each) => sum + received(each), 0));
+  const more = all.some((each) => each.isLowerBound) ? " or more" : "";
+  const list = section("Collectives", ranked, collectiveRow, FIRST_LISTED);
+  if (list) list.firstElementChild?.after(faint(`Each device receives ${total}${more}.`));
+  return list;
 }

@@ -64,6 +64,8 @@ function notes() {
       `${PARTITIONED_ALREADY} Its shapes are those on one of ${shardings.devices} devices.`,
     shardings?.isYetToBeCut && [
       `This dump is not partitioned yet: its figures are those of whole arrays, for ${shardings.devices} devices to share. `,
+      html("code", {}, "--stage=cost"),
+      " gives one device's. ",
       html("code", {}, "--passes=sharding-propagation"),
       " shows every instruction's sharding, and ",
       html("code", {}, "spmd-partitioning"),

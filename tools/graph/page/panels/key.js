@@ -3,7 +3,7 @@
 import { byId, html, refill } from "../elements.js";
 import { colorings, resharded } from "../model/findings.js";
 import { data } from "../model/module.js";
-import { queryFor } from "../model/search.js";
+import { queryFor, RESHARDED_LABEL } from "../model/search.js";
 import { searchingFor } from "../navigation/current.js";
 import { grouped } from "../spelling.js";
 import { classSwatch, faint, paged, row } from "./rows.js";
@@ -21,7 +21,7 @@ export const classRow = ({ name }, each, mark = classSwatch(each), about = []) =
   });
 
 export const reshardedRow = () =>
-  row(searchingFor(queryFor("is", "resharded")), "sharded otherwise than its operand", {
+  row(searchingFor(queryFor("is", "resharded")), RESHARDED_LABEL, {
     count: grouped(resharded.size),
   });
 
