@@ -64,6 +64,8 @@ _EXCEPTIONS: dict[type[Operation], Family] = {
     ops.UnknownOp: Family.OTHER,
 }
 _FIRST_HUE, _GOLDEN_TURN = 0.58, 0.381966
+# After five hues the next come close to those, so they take another lightness and saturation.
+_HUES_IN_A_SHADE, _SHADES = 5, ((0.87, 0.8), (0.74, 0.8), (0.74, 1.0), (0.7, 1.0))
 
 
 def family_of(op: Operation) -> Family:
@@ -76,9 +78,8 @@ def distinct_colors(labels: Iterable[str]) -> dict[str, Colors]:
     colors: dict[str, Colors] = {}
     for number, label in enumerate(dict.fromkeys(labels)):
         hue = (_FIRST_HUE + number * _GOLDEN_TURN) % 1
-        # Hues that are five apart come close, so those differ in lightness too.
-        lightness = 0.74 if number // 5 % 2 else 0.87
-        colors[label] = Colors(_hex(hue, lightness, 0.8), _hex(hue, lightness - 0.42, 0.55))
+        lightness, saturation = _SHADES[number // _HUES_IN_A_SHADE % len(_SHADES)]
+        colors[label] = Colors(_hex(hue, lightness, saturation), _hex(hue, lightness - 0.42, 0.55))
     return colors
 
 

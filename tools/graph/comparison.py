@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import replace
+from itertools import zip_longest
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -41,8 +42,9 @@ def write_comparison(old: ModuleOp, new: ModuleOp, matching: Matching, label: st
         "peakMemory": before.memory and before.memory["peak"],
         "heading": [[name, *spellings] for name, spellings in matching.heading.items()],
         "changed": [
-            [each, before.listing.listed(change.old).text, change.aspects]
+            [each, earlier.text, change.aspects, merger.replaced_operands(earlier, each)]
             for each, change in changed.items()
+            for earlier in [before.listing.listed(change.old)]
         ],
         "removed": merger.removed,
         "formerOperands": merger.former_operands(),
@@ -85,6 +87,11 @@ class _Merger:
         )
         pairs = {each for each in lost if each[0].computation is each[1].computation}
         return sorted(pairs, key=lambda pair: [(x.computation.name, x.name) for x in pair])
+
+    def replaced_operands(self, earlier: Instruction, later: Instruction) -> list[str]:
+        """The old names of the operands whose place another has taken, and not just a new name."""
+        pairs = zip_longest(earlier.operands, later.operands)
+        return [old.name for old, new in pairs if old and self._stand_ins.get(old) is not new]
 
     def _put_back(self, gone: Instruction) -> Instruction:
         if gone.computation not in self._homes:

@@ -49,3 +49,17 @@ export const MEASURE_NAMES = /** @type {Measure[]} */ (Object.keys(MEASURES));
  */
 export const spellFigure = (figures, measure) =>
   MEASURES[measure].spell(figures[measure]) + (figures.is_lower_bound ? "+" : "");
+
+/** @param {Collective} collective */
+export const describeGroups = ({ groups, axes }) =>
+  axes.length ? `${groups} along ${axes.join(", ")}` : groups;
+
+/** @param {Tiles} tiles */
+export function describeTiles({ kind, counts, copies, devices }) {
+  if (kind === "replicated") return "whole on every device";
+  if (kind === "maximal") return `whole on device ${devices[0]}`;
+  if (kind !== "tiled") return kind;
+  const cuts = counts.flatMap((count, axis) => (count > 1 ? `dimension ${axis} in ${count}` : []));
+  const sharing = copies > 1 ? `, each tile on ${counted(copies, "device")}` : "";
+  return (cuts.join(", ") || "one tile") + sharing;
+}

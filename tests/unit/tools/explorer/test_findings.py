@@ -1,7 +1,9 @@
 """What Python puts into the explorer, checked without a browser."""
 
 import json
+import math
 import re
+from itertools import combinations
 
 import pytest
 from folders import ROOT
@@ -11,6 +13,7 @@ from support import entry_module, reducer
 import hlo_dialect as hlo
 from hlo_dialect.passes.memory.usage import memory_use
 from hlo_dialect.tools.commands import diff
+from hlo_dialect.tools.graph.colors import distinct_colors
 from hlo_dialect.tools.graph.findings import survey
 from hlo_dialect.tools.graph.listing import list_module
 from hlo_dialect.tools.reports.cost_report import cost_report
@@ -161,3 +164,9 @@ def test_the_page_of_differences_takes_no_flag_that_it_would_ignore(flag, capsys
     with pytest.raises(SystemExit):
         diff.main([example, example, "--stage=html", flag])
     assert "--stage=html cannot go with" in capsys.readouterr().err
+
+
+def test_twenty_shardings_have_colours_that_can_be_told_apart():
+    colors = distinct_colors(map(str, range(20))).values()
+    fills = [bytes.fromhex(each.fill.removeprefix("#")) for each in colors]
+    assert min(math.dist(*pair) for pair in combinations(fills, 2)) > 30

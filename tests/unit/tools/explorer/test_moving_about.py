@@ -137,6 +137,8 @@ def test_search_finds_what_is_on_the_screen_and_counts_agree_with_lists(visit):
     }.items():
         page.fill("#search", query)
         expect_matches(page, names)
+    page.fill("#search", "condition of loop")
+    expect_names(page, "#list .computations", ["goes_on"])
     row(page, "#details .opcodes", "reduce").click()
     expect_matches(page, ["total"])
     for coloring in ("kind", "cost"):
@@ -223,6 +225,23 @@ def test_a_fusion_opens_in_place(visit):
     expect(box(page, "step/grown")).to_be_visible()
     box(page, "step/fused").get_by_text("close").click()
     expect(box(page, "inner/difference")).to_have_count(0)
+
+
+def test_a_fusion_wider_than_the_screen_keeps_its_close_link_in_sight(visit):
+    inside = "\n".join(f"p{n} = f32[4] parameter({n})" for n in range(16))
+    joined = ", ".join(f"p{n}" for n in range(16))
+    text = f"""
+    inner {{
+      {inside}
+      ROOT all = f32[64] concatenate({joined}), dimensions={{0}}
+    }}
+    ENTRY main {{
+      x = f32[4] parameter(0)
+      ROOT wide = f32[64] fusion({", ".join("x" * 16)}), kind=kLoop, calls=inner
+    }}"""
+    page = visit(explorer(text), "#wide")
+    page.keyboard.press("o")
+    expect(box(page, "main/wide").get_by_text("close")).to_be_in_viewport(ratio=1)
 
 
 def test_back_stays_in_the_page_and_restores_the_zoom_and_the_panel(visit):

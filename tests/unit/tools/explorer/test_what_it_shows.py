@@ -117,6 +117,8 @@ def test_shardings(visit):
     page.fill("#search", "")
     page.fill("#search", "sharded otherwise than its operand")
     expect_matches(page, ["y"])
+    page.fill("#search", "dimension 1 in 4")
+    expect_matches(page, ["x"])
     row(page, "#key", listed).click()
     expect_matches(page, ["turned", "w"])
 
@@ -155,6 +157,8 @@ def test_collectives_show_their_groups_bytes_and_reason(visit):
     # In a ring of four, an all-reduce receives 2 * 3/4 of its operand.
     expect(received).to_have_text("384 B by each device")
     expect(reason).to_contain_text("model.py:31")
+    page.fill("#search", "1 group of 4")
+    expect(page.locator("#list .instructions .row")).to_have_count(2)
 
 
 def test_differences(visit, tmp_path):
@@ -193,6 +197,27 @@ def test_differences(visit, tmp_path):
     expect_names(page, "#details .operands", ["x", "zero"])
     page.click("#details .calls .row")
     expect(page.locator(".box.gone")).to_have_count(3)
+
+
+def test_a_new_name_and_new_metadata_are_not_marked_as_the_change(visit):
+    text = """ENTRY main {{
+      {0} = f32[4] parameter(0)
+      y = f32[4] parameter(1)
+      z = f32[4] parameter(2)
+      ROOT {0}.sum = f32[4] add({0}, {1}), metadata={{op_name="jit(f)/jvp({0})/{0}, }} {0}"}}
+    }}"""
+    old, new = hlo.parse(text.format("old", "y")), hlo.parse(text.format("new", "z"))
+    page = visit(write_comparison(old, new, match_modules(old, new), "m"), "#new.sum")
+    expect(page.locator("#details .changed pre")).to_contain_text("add(%old, %y)")
+    expect(page.locator("#details .changed del")).to_have_text(["%y"])
+
+
+def test_long_names_keep_their_ends_in_a_narrow_frame(visit):
+    name = "weights__params____layer_0____attention____kernel__.1"
+    page = visit(explorer(f"ENTRY main {{ {name} = f32[4] parameter(0) }}"))
+    page.set_viewport_size({"width": 700, "height": 600})
+    for each in (page.locator("#details .arguments .name"), page.locator("#overview")):
+        assert each.evaluate("(element) => element.scrollWidth - element.clientWidth") == 0
 
 
 def test_the_example_has_source_lines_and_a_dump_without_them_says_so(visit):

@@ -1,6 +1,6 @@
 // What a box says, and the room that takes.
 
-import { changes, colorings, costText } from "../model/findings.js";
+import { changeText, colorings, costText } from "../model/findings.js";
 import { fusedBy } from "../model/module.js";
 import { wholeOf } from "../model/neighbourhood.js";
 import { passedIn } from "../model/passing.js";
@@ -33,10 +33,9 @@ const smallLine = (text) => (text ? [{ type: "small", text }] : []);
 const linkLine = (text, attributes) => ({ type: "callee", text, attributes });
 
 /** @param {Instruction} each */
-function changeText(each) {
+function changeLabel(each) {
   const label = colorings.change?.classOf(each).label ?? "";
-  const aspects = changes.get(each)?.aspects.join(", ");
-  return label === "unchanged" ? "" : clipped(aspects ? `${label}: ${aspects}` : label, 60);
+  return label === "unchanged" ? "" : clipped(changeText(each) || label, 60);
 }
 
 /**
@@ -53,7 +52,7 @@ export function linesOf(each, caller, isOpen) {
   return [
     { type: "name", text: (each.isRoot ? "ROOT " : "") + clipped(each.name, 60) },
     { type: "heading", text: each.heading },
-    ...smallLine(changeText(each)),
+    ...smallLine(changeLabel(each)),
     ...(isOpen ? [] : each.details.flatMap(smallLine)),
     ...(feeder
       ? [linkLine(`‹ ${clipped(feeder.name, 48)}`, { "data-link": addressOf(feeder) })]

@@ -164,6 +164,5 @@ export function areaOf(picture, [first, ...rest]) {
   const inside = areaOf(box.inner, rest);
   const { x, y } = innerOrigin(box);
   if (inside) return { ...inside, x: x + inside.x, y: y + inside.y };
-  const { height } = box.inner;
-  return { x: box.x, y: box.y + height / 2, width: box.width, height: box.height - height };
+  return { x: box.x, y: box.y + box.inner.height / 2, ...sizeOf(box.lines) };
 }

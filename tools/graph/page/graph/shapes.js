@@ -5,7 +5,7 @@ import { removed } from "../model/findings.js";
 import { addressOf } from "../navigation/address.js";
 import { paintedAs } from "../navigation/current.js";
 import { counted, grouped } from "../spelling.js";
-import { PADDING, TYPE } from "./box_text.js";
+import { PADDING, sizeOf, TYPE } from "./box_text.js";
 import { innerOrigin } from "./picture.js";
 
 // How far above and below the middle of a gap an edge bends.
@@ -36,11 +36,13 @@ function drawFrame(box) {
 
 /** @param {Box} box */
 function drawBox({ instruction, caller, lines, inner, x, y, width, height }) {
+  // A frame may be wider than the screen, and the camera goes to its middle.
+  const left = PADDING.x + (inner ? (width - sizeOf(lines).width) / 2 : 0);
   let bottom = PADDING.y + (inner?.height ?? 0);
   const texts = lines.map(({ type, text, attributes }) => {
     bottom += TYPE[type].height;
     const style = `font: ${TYPE[type].font}`;
-    return svg("text", { class: type, x: PADDING.x, y: bottom - 4, style, ...attributes }, text);
+    return svg("text", { class: type, x: left, y: bottom - 4, style, ...attributes }, text);
   });
   const classes = [
     instruction.isRoot && "root",

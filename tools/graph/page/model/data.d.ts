@@ -123,7 +123,7 @@ interface ChangeData {
   total: Figures | null;
   peakMemory: number | null;
   heading: [name: string, before: string, after: string][];
-  changed: [instruction: number, formerLine: string, aspects: string[]][];
+  changed: [instruction: number, formerLine: string, aspects: string[], replaced: string[]][];
   removed: number[];
   formerOperands: [user: number, operand: number][];
 }

@@ -48,7 +48,16 @@ export const numbered = (numbers) => new Set(numbers?.map((number) => instructio
 export const unknownTrips = numbered(data.costs?.unknownTrips);
 export const uncounted = numbered(data.costs?.uncounted);
 export const removed = numbered(data.changes?.removed);
-export const changes = byInstruction(data.changes?.changed, (line, aspects) => ({ line, aspects }));
+export const changes = byInstruction(data.changes?.changed, (line, aspects, replaced) => ({
+  line,
+  aspects,
+  replaced,
+}));
+
+/** @param {Instruction} each */
+export const changeText = (each) =>
+  changes.has(each) ? `changed: ${changes.get(each)?.aspects.join(", ")}` : "";
+
 export const tileShapes = byInstruction(data.shardings?.tileShapes, (shape) => shape);
 export const resharded = byInstruction(data.shardings?.resharded, (positions) => positions);
 export const tilesByLabel = new Map(data.shardings?.tiles);

@@ -1,13 +1,15 @@
 // Finding instructions. Every count on the page opens a query that finds just those instructions.
 
+import { describeGroups, describeTiles } from "../spelling.js";
 import {
-  changes,
+  changeText,
   collectives,
   colorings,
   costOf,
   costText,
   placesByInstruction,
   resharded,
+  tilesByLabel,
   uncounted,
   unknownTrips,
 } from "./findings.js";
@@ -69,8 +71,11 @@ const PLAIN_TEXTS = [
   (each) => colorings.kind.classOf(each).label,
   (each) => each.details.join(" "),
   (each) => each.calls.map(({ role, callee }) => `${role}: ${callee.name}`).join(" "),
-  (each) => collectives.get(each)?.reason ?? "",
-  (each) => (changes.has(each) ? `changed: ${changes.get(each)?.aspects.join(", ")}` : ""),
+  (each) => {
+    const collective = collectives.get(each);
+    return collective ? `${describeGroups(collective)} ${collective.reason}` : "";
+  },
+  changeText,
 ];
 
 const WORD = /(\w+):("(?:[^"\\]|\\.)*")(?!\S)|\S+/g;
@@ -89,7 +94,7 @@ export const queryFor = (field, value) =>
  * @param {string} query
  */
 export function search(query) {
-  const words = [...query.matchAll(WORD)].map(readWord);
+  const words = asTiles(query) ?? [...query.matchAll(WORD)].map(readWord);
   const isPhrased = asPhrase(query.toLowerCase());
   const found = [];
   for (const each of instructions) {
@@ -102,6 +107,20 @@ export function search(query) {
   }
   found.sort((a, b) => a.distance - b.distance || b.flops - a.flops || b.moved - a.moved);
   return found.map(({ each }) => each);
+}
+
+/**
+ * `dimension 0 in 4` is one condition: nearly any instruction has each of its words.
+ * @param {string} query
+ * @returns {Distance[] | undefined}
+ */
+function asTiles(query) {
+  const labels = new Set();
+  for (const [label, tiles] of tilesByLabel) {
+    if (`, ${describeTiles(tiles)}, `.includes(`, ${query}, `)) labels.add(label);
+  }
+  if (!labels.size || !query.includes(" ")) return undefined;
+  return [(each) => (labels.has(colorings.sharding.classOf(each).label) ? 0 : Infinity)];
 }
 
 /**

@@ -1,11 +1,10 @@
 // How the module is spread over devices: its shardings and its collectives.
 
 import { collectives, colorings, tilesByLabel } from "../model/findings.js";
-import { describeGroups } from "../panels/facts.js";
 import { classRow, reshardedRow } from "../panels/key.js";
 import { faint, instructionRow, paged, section, titled } from "../panels/rows.js";
-import { describeTiles, drawTiles } from "../panels/tiles.js";
-import { dotted, grouped, spellBytes } from "../spelling.js";
+import { drawTiles } from "../panels/tiles.js";
+import { describeGroups, describeTiles, dotted, grouped, spellBytes } from "../spelling.js";
 
 const TILES_IN_A_ROW = { width: 44, height: 28 };
 const FIRST_LISTED = 8;

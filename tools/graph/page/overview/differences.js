@@ -1,7 +1,7 @@
 // What differs between the two modules of `hlo-diff`.
 
 import { html } from "../elements.js";
-import { changes, colorings } from "../model/findings.js";
+import { changeText, colorings } from "../model/findings.js";
 import { instructions } from "../model/module.js";
 import { faint, instructionRow, section, titled, whereabouts } from "../panels/rows.js";
 import { clipped } from "../spelling.js";
@@ -11,10 +11,7 @@ const LONGEST_ATTRIBUTE = 200;
 
 /** @param {Instruction} each */
 const differenceRow = (each) =>
-  instructionRow(each, {
-    count: changes.get(each)?.aspects.join(", "),
-    about: [whereabouts(each)],
-  });
+  instructionRow(each, { about: [whereabouts(each), changeText(each)] });
 
 /** @param {ChangeData} comparison */
 export function differences({ heading }) {

@@ -63,7 +63,7 @@ function notes() {
     shardings?.isPartitioned &&
       `${PARTITIONED_ALREADY} Its shapes are those on one of ${shardings.devices} devices.`,
     shardings?.isYetToBeCut && [
-      `This dump is not partitioned yet: its figures are those of whole arrays, for ${shardings.devices} devices to share. `,
+      `This dump is not partitioned yet: outside any shard_map, its figures are those of whole arrays, for ${shardings.devices} devices to share. `,
       html("code", {}, "--stage=cost"),
       " gives one device's. ",
       html("code", {}, "--passes=sharding-propagation"),

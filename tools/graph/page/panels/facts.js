@@ -20,6 +20,8 @@ import { queryFor } from "../model/search.js";
 import { searchLink } from "../navigation/current.js";
 import {
   counted,
+  describeGroups,
+  describeTiles,
   grouped,
   MEASURE_NAMES,
   MEASURES,
@@ -28,10 +30,12 @@ import {
   spellFigure,
 } from "../spelling.js";
 import { faint, titled } from "./rows.js";
-import { describeTiles, drawTiles } from "./tiles.js";
+import { drawTiles } from "./tiles.js";
 
-// The matcher passes these over, so a difference in them is not the change.
-const METADATA = /^(metadata=|op_name=|stack_frame_id=|source_\w+=)/;
+// Metadata is one word, whatever its strings hold.
+const WORD_BORDERS = /((?<= )metadata=\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\}|, |\/\*index=\d+\*\/|[ ()])/;
+// The matcher passes metadata and names over, so a difference in them is not the change.
+const NOT_COMPARED = /^(metadata=|(\w+=)?\{?%)/;
 const TILES_IN_DETAILS = { width: 176, height: 104 };
 
 /** @param {Content[]} content */
@@ -74,10 +78,6 @@ export function costFacts(each) {
     uncounted.has(each) && faint("Its FLOPs are unknown, and count as none."),
   );
 }
-
-/** @param {Collective} collective */
-export const describeGroups = ({ groups, axes }) =>
-  axes.length ? `${groups} along ${axes.join(", ")}` : groups;
 
 /** @param {Instruction} each */
 export function collectiveFacts(each) {
@@ -132,7 +132,7 @@ export function sourceFacts(each) {
 }
 
 /**
- * The earlier line, with the words marked that the present one lacks.
+ * The earlier line, with the words marked that have changed.
  * @param {Instruction} each
  */
 export function changeFacts(each) {
@@ -142,12 +142,12 @@ export function changeFacts(each) {
     return titled("Added", faint("Only the second module has it."));
   }
   if (!change) return null;
-  /** @param {string} line */
-  const wordsOf = (line) => line.split(/(, |[ ()])/);
-  const kept = new Set(wordsOf(each.line));
-  const words = wordsOf(change.line).map((word) =>
-    kept.has(word) || METADATA.test(word) ? word : html("del", {}, word),
-  );
+  const kept = new Set(each.line.split(WORD_BORDERS));
+  const replaced = new Set(change.replaced.map((name) => `%${name}`));
+  const words = change.line.split(WORD_BORDERS).map((word) => {
+    const isGone = NOT_COMPARED.test(word) ? replaced.has(word) : word && !kept.has(word);
+    return isGone ? html("del", {}, word) : word;
+  });
   return titled(
     "Changed",
     faint(`In its ${change.aspects.join(", ")}. It was:`),

@@ -5,7 +5,7 @@ import { computations } from "../model/module.js";
 import { search } from "../model/search.js";
 import { addressOf } from "../navigation/address.js";
 import { current } from "../navigation/current.js";
-import { computationRow, faint, locatedRow, PAGE_SIZE, section } from "./rows.js";
+import { computationRow, faint, locatedRow, PAGE_SIZE, purposeOf, section } from "./rows.js";
 
 const FIRST_MATCHES = 50;
 
@@ -19,7 +19,9 @@ function listComputations() {
 function listMatches(query) {
   const found = search(query);
   const wanted = query.toLowerCase().replace(/^%/, "");
-  const named = computations.filter((each) => each.name.toLowerCase().includes(wanted));
+  const named = computations.filter(
+    (each) => each.name.toLowerCase().includes(wanted) || purposeOf(each).toLowerCase() === wanted,
+  );
   if (!found.length && !named.length) return faint("Nothing matches.");
   return [
     section("Instructions", found, locatedRow, FIRST_MATCHES),

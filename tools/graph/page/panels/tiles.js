@@ -1,22 +1,12 @@
-// A sharding as a small picture of its tiles, and in words.
+// A sharding as a small picture of its tiles.
 
 import { svg } from "../elements.js";
 import { colorStyle } from "../navigation/current.js";
-import { counted, grouped } from "../spelling.js";
+import { describeTiles, grouped } from "../spelling.js";
 
 // Lines that come closer than this would blur, so only some of them are drawn.
 const NARROWEST_TILE = 3;
 const LABEL = { characterWidth: 6, height: 12 };
-
-/** @param {Tiles} tiles */
-export function describeTiles({ kind, counts, copies, devices }) {
-  if (kind === "replicated") return "whole on every device";
-  if (kind === "maximal") return `whole on device ${devices[0]}`;
-  if (kind !== "tiled") return kind;
-  const cuts = counts.flatMap((count, axis) => (count > 1 ? `dimension ${axis} in ${count}` : []));
-  const sharing = copies > 1 ? `, each tile on ${counted(copies, "device")}` : "";
-  return (cuts.join(", ") || "one tile") + sharing;
-}
 
 /**
  * The first dimension that is cut runs down, and the others across. If only the last of several
