@@ -57,7 +57,9 @@ def from_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Modu
     """
     xla.require_jax("hlo.from_jax")
     hide_from_stack_frames(__file__, xla.__file__)
-    return module_of(xla.lower_with_all_arguments(_traced(function, args, kwargs)), function)
+    with xla.embedding_constants():
+        lowered = xla.lower_with_all_arguments(_traced(function, args, kwargs))
+    return module_of(lowered, function)
 
 
 def module_of(lowered: Any, function: Callable[..., Any]) -> ModuleOp:

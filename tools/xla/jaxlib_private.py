@@ -9,8 +9,9 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from io import BytesIO
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -234,6 +235,15 @@ def lower_with_all_arguments(traced: Any) -> Any:
     return traced.lower()
 
 
+@_needed_for("hlo.from_jax")
+def embedding_constants() -> AbstractContextManager[None]:
+    """Otherwise JAX may make a parameter of each large array that a function closes over."""
+    from jax._src import config
+
+    setting: AbstractContextManager[None] = config.embedded_constants_max_bytes(sys.maxsize)
+    return setting
+
+
 class JitParts(NamedTuple):
     """What `hlo.jit` uses on each call."""
 
@@ -245,26 +255,46 @@ class JitParts(NamedTuple):
     put: Callable[..., Any]
     # Lets go of the NumPy arrays that deleted JAX arrays were views of.
     release_memory: Callable[[], None]
+    # (cache, name). From then on `jax.clear_caches` calls its `cache_clear`.
+    register_cache: Callable[[object, str], None]
 
 
 @_needed_for("hlo.jit")
 def jit_parts() -> JitParts:
-    from jax._src import config, core
+    from jax._src import config, core, util
     from jaxlib import _jax
 
     return JitParts(
-        config.trace_context, core.trace_state_clean, _jax.batched_device_put, _jax.collect_garbage
+        config.trace_context,
+        core.trace_state_clean,
+        _jax.batched_device_put,
+        _jax.collect_garbage,
+        util.register_cache,
     )
 
 
+class HiddenOperands(NamedTuple):
+    """What a lowered function needs besides the arguments that its caller gives."""
+
+    # By the index that their custom calls have.
+    callbacks: list[Callable[..., Any]]
+    # Its parameters and its results begin with so many tokens.
+    token_count: int
+    # The large arrays that it closes over, which are its next parameters.
+    constants: list[Any]
+    has_mutable_arrays: bool
+
+
 @_needed_for("hlo.jit")
-def hidden_operands(lowered: Any) -> tuple[list[Callable[..., Any]], int, bool]:
-    """Its host callbacks by index; how many tokens its parameters and its results begin with;
-    and whether it has other parameters that the caller does not give, such as mutable arrays."""
+def hidden_operands(lowered: Any) -> HiddenOperands:
     lowering = lowered._lowering
     settings = lowering.compile_args
-    has_others = bool(settings.get("mut") or lowering.const_args)
-    return list(settings["host_callbacks"]), len(settings["ordered_effects"]), has_others
+    return HiddenOperands(
+        list(settings["host_callbacks"]),
+        len(settings["ordered_effects"]),
+        list(lowering.const_args),
+        bool(settings.get("mut")),
+    )
 
 
 @_needed_for("the xla engine")

@@ -16,6 +16,7 @@ from hlo_dialect.tools.xla.jit_program import Program, reason_to_leave_to_xla
 
 Numbers = int | Iterable[int] | None
 Names = str | Iterable[str] | None
+_NOT_COMPILED: Any = object()
 
 
 def jit(
@@ -61,22 +62,26 @@ class _Jitted:
         self._static_numbers, self._static_names = _static_parameters(
             function, options["static_argnums"], options["static_argnames"]
         )
+        self._config = jax.config
+        # None stands for a signature that is left to XLA.
         self._programs: dict[Hashable, Program | None] = {}
+        self._parts.register_cache(self, "hlo.jit")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self._parts.is_outermost():
             return self._by_xla(*args, **kwargs)
         dynamic, static = self._split(args, kwargs)
         leaves, tree = self._flatten(dynamic)
+        is_debugged = self._config.jax_debug_nans or self._config.jax_debug_infs
+        settings = self._parts.trace_settings(), is_debugged
         try:
-            signature = tree, static, self._parts.trace_settings(), *map(self._type_of, leaves)
-            is_new = signature not in self._programs
+            signature = tree, static, settings, *map(self._type_of, leaves)
+            program = self._programs.get(signature, _NOT_COMPILED)
         except TypeError:
             # JAX says which argument is no array, or which static one has no hash.
             return self._by_xla(*args, **kwargs)
-        if is_new:
-            self._programs[signature] = self._compiled(args, kwargs)
-        program = self._programs[signature]
+        if program is _NOT_COMPILED:
+            program = self._programs[signature] = self._compiled(args, kwargs)
         return self._by_xla(*args, **kwargs) if program is None else program(leaves)
 
     def _split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Hashable]:
@@ -108,13 +113,19 @@ class _Jitted:
         self._programs.clear()
         self._by_xla.clear_cache()
 
-    def trace(self, *args: Any, **kwargs: Any) -> Any:
+    # The name by which `jax.clear_caches` calls it.
+    cache_clear = clear_cache
+
+    def __repr__(self) -> str:
+        return f"hlo.jit({self._function!r})"
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._by_xla.trace(*args, **kwargs)
 
-    def lower(self, *args: Any, **kwargs: Any) -> Any:
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._by_xla.lower(*args, **kwargs)
 
-    def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._by_xla.eval_shape(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -16,6 +16,7 @@ from hlo_dialect import ops
 from hlo_dialect.computations import get_attribute, set_attribute
 from hlo_dialect.interpreters.arguments import packed, token
 from hlo_dialect.interpreters.reference.custom_calls.registry import register_custom_call
+from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.tools.engines.compiler import compile
 from hlo_dialect.tools.xla import jaxlib_private as xla
 from hlo_dialect.tools.xla.jax_bridge import module_of
@@ -36,9 +37,9 @@ _lent: dict[int, tuple[Array, weakref.ref[Array], weakref.ref[Any]]] = {}
 def reason_to_leave_to_xla(traced: Any, lowered: Any) -> str | None:
     import jax
 
-    _, _, has_other_parameters = xla.hidden_operands(lowered)
+    has_mutable_arrays = xla.hidden_operands(lowered).has_mutable_arrays
     avals = (*traced.jaxpr.in_avals, *traced.jaxpr.out_avals)
-    if has_other_parameters or not all(isinstance(each, jax.core.ShapedArray) for each in avals):
+    if has_mutable_arrays or not all(isinstance(each, jax.core.ShapedArray) for each in avals):
         return "it takes or gives something other than arrays, such as a mutable reference"
     if jax.config.jax_debug_nans or jax.config.jax_debug_infs:
         return "jax_debug_nans or jax_debug_infs is on"
@@ -47,15 +48,13 @@ def reason_to_leave_to_xla(traced: Any, lowered: Any) -> str | None:
 
 class Program:
     def __init__(self, function: Callable[..., Any], traced: Any, lowered: Any) -> None:
-        import jax
-
-        self._callbacks, token_count, _ = xla.hidden_operands(lowered)
-        self._tokens = [token() for _ in range(token_count)]
+        self._callbacks, self._token_count, constants, _ = xla.hidden_operands(lowered)
+        self._hidden = [*(token() for _ in range(self._token_count)), *map(_frozen, constants)]
         module = module_of(lowered, function)
         _connect_callbacks(module, self._callbacks)
-        infos = jax.tree.leaves(lowered.args_info)
-        self._donated = [number for number, info in enumerate(infos) if info.donated]
-        self._run = compile(module, donate=[token_count + number for number in self._donated])
+        donated = _donated_parameters(module)
+        self._donated = [number - len(self._hidden) for number in donated]
+        self._run = compile(module, donate=donated)
         self._readers = [_reader(aval) for aval in traced.jaxpr.in_avals]
         lends = bool(self._donated)
         self._writers = [_writer(aval, lends) for aval in traced.jaxpr.out_avals]
@@ -65,9 +64,23 @@ class Program:
         arrays = [read(leaf) for read, leaf in zip(self._readers, leaves, strict=True)]
         if self._donated:
             _take_over(leaves, arrays, self._donated)
-        result = self._run(*self._tokens, *arrays)
-        results = result[len(self._tokens) :] if type(result) is tuple else (result,)
+        result = self._run(*self._hidden, *arrays)
+        results = result[self._token_count :] if type(result) is tuple else (result,)
         return self._unflatten([write(x) for write, x in zip(self._writers, results, strict=False)])
+
+
+def _donated_parameters(module: ModuleOp) -> list[int]:
+    """JAX leaves out those that no result could use, and does not delete them."""
+    listed = (heading_attribute(module, name) for name in ("input_output_alias", "buffer_donor"))
+    return sorted(map(int, re.findall(r"\((\d+),", " ".join(listed))))
+
+
+def _frozen(constant: Any) -> Array:
+    """As in JAX, a later change to a NumPy array that was closed over is not seen."""
+    import jax
+
+    array = _reader(jax.typeof(constant))(constant)
+    return array if isinstance(constant, jax.Array) else array.copy()
 
 
 def _reader(aval: Any) -> Callable[[Any], Array]:
@@ -90,7 +103,9 @@ def _writer(aval: Any, lends: bool) -> Callable[[Array], Any]:
     if aval.dtype == jax.dtypes.float0:
         return lambda _: np.zeros(aval.shape, aval.dtype)
     device, put = jax.local_devices(backend="cpu")[0], xla.jit_parts().put
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    # Newer versions of JAX deprecate the class in favour of this function.
+    on_one_device = getattr(jax.sharding, "make_single_device_sharding", None)
+    sharding = (on_one_device or jax.sharding.SingleDeviceSharding)(device)
     whole = jax.core.ShapedArray(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
     def give(memory: Array) -> Any:
@@ -116,8 +131,6 @@ def _take_over(leaves: Sequence[Any], arrays: list[Array], donated: Sequence[int
         leaf = leaves[number]
         if loan := _lent.pop(id(leaf), None):
             arrays[number], loans[number] = loan[0], loan
-        elif isinstance(leaf, jax.Array):
-            arrays[number] = arrays[number].copy()
         else:
             arrays[number] = _read_only(arrays[number])
         if isinstance(leaf, jax.Array) and not leaf.is_deleted():

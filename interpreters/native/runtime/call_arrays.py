@@ -86,7 +86,9 @@ class CallArrays:
             if start + arrays[number].nbytes > reach:
                 reach, furthest = start + arrays[number].nbytes, number
         for number in copied:
-            arrays[number] = arrays[number].copy()
+            given = arrays[number]
+            arrays[number] = _aligned_array(given.shape, given.dtype, given.nbytes)
+            arrays[number][...] = given
 
 
 def _given_leaves(shape: Shape, value: Any) -> Iterator[Any]:
@@ -102,4 +104,9 @@ def _maker(shape: Shape) -> Callable[[], Array]:
     dims, dtype, nbytes = shape.dims, shape.element.dtype, shape.nbytes
     if nbytes < _WORTH_ALIGNING:
         return partial(np.empty, dims, dtype)
-    return lambda: np.ndarray(dims, dtype, aligned_bytes(nbytes)[0])
+    return partial(_aligned_array, dims, dtype, nbytes)
+
+
+def _aligned_array(dims: Sequence[int], dtype: np.dtype[Any], nbytes: int) -> Array:
+    """Kernels are faster on it, and JAX would copy any other."""
+    return np.ndarray(dims, dtype, aligned_bytes(nbytes)[0])

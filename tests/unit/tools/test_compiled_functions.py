@@ -52,6 +52,13 @@ def test_a_read_only_donation_is_copied():
     assert not cache.any()
 
 
+def test_the_copy_of_a_donation_begins_on_a_cache_line():
+    cache, update = np.zeros((8, 4), np.float32), hlo.compile(hlo.parse(UPDATE), donate=[0])
+    cache.flags.writeable = False
+    results = [update(cache, ROW) for _ in range(16)]
+    assert {each.ctypes.data % 64 for each in results} == {0}
+
+
 @pytest.mark.parametrize("donate", [[0], [1], [0, 1]])
 @pytest.mark.parametrize("gap", [0, 3, 6])
 def test_donated_arguments_may_overlap_and_be_results(donate, gap):

@@ -49,6 +49,7 @@ CALLS = {
     "one in a tuple": (lambda x: (x,), (X,), {}),
     "narrow": (lambda x, n: (x * x, n + n), (X.astype(jnp.bfloat16), X.astype(jnp.int4)), {}),
     "float0": (jax.grad(lambda n: n * 1.0, allow_int=True), (np.int32(3),), {}),
+    "self": (lambda self: -self, (), {"self": X}),
     "callback": (lambda x: jax.pure_callback(np.sin, jax.typeof(x), x * 2) + 1, (X,), {}),
 }
 
@@ -91,6 +92,46 @@ def test_static_arguments_by_place_or_by_name(static, compilations):
         filled(X, [2])
 
 
+def test_large_arrays_may_be_closed_over(compilations, capsys):
+    table, weights = jnp.arange(4096.0), np.ones((64, 128)).T
+    keys = jax.random.split(jax.random.key(0), 512)
+
+    def step(state, n):
+        jax.debug.print("{}", n, ordered=True)
+        return state + table, weights[:, 0] @ jnp.asarray(weights) + jax.random.uniform(keys[n])
+
+    ours, expected = hlo.jit(step, donate_argnums=0), jax.jit(step)(table * 2, 7)
+    state, _ = ours(jnp.zeros(4096), 7)
+    weights[:] = 0
+    assert_same(ours(ours(state, 7)[0], 7), expected)
+    assert state.is_deleted()
+    assert len(compilations) == 1
+    assert capsys.readouterr().out.split() == ["7"] * 4
+
+
+def test_from_jax_keeps_a_large_array_that_is_closed_over_as_a_constant():
+    table = jnp.arange(4096.0)
+    module = hlo.from_jax(lambda n: jax.jit(lambda n: table[n])(n) + table[n], 5)
+    assert hlo.evaluate(module, np.int32(5)) == 10
+
+
+def test_clearing_jaxs_caches_makes_it_trace_again():
+    steps = [1]
+    advance = hlo.jit(lambda x: x + steps[0])
+    assert advance(1) == 2
+    steps[0] = 5
+    jax.clear_caches()
+    assert advance(1) == 6
+
+
+def test_nans_are_debugged_in_a_function_that_is_compiled_already():
+    logarithm = hlo.jit(lambda x: jnp.log(x))
+    assert np.isnan(logarithm(-1.0))
+    warning = pytest.warns(hlo.HloWarning, match="jax_debug_nans")
+    with jax.debug_nans(True), warning, pytest.raises(FloatingPointError):
+        logarithm(-1.0)
+
+
 def test_jax_explains_an_argument_that_is_no_array():
     with pytest.raises(TypeError, match="static_argnums"):
         hlo.jit(lambda x: 1)("text")
@@ -124,6 +165,14 @@ def test_donation_spares_what_the_caller_can_still_see():
     view = np.asarray(cache)
     assert step(cache, jnp.full(256, 2.0)).sum() == 2 * 256
     assert (given.sum(), view.sum()) == (0, 256)
+
+
+def test_a_donation_that_no_result_can_use_is_not_deleted():
+    x, y, z = jnp.ones(4), jnp.ones(5), jnp.ones(6)
+    step = hlo.jit(lambda x, y, z: (-x, y.sum(), z.reshape(2, 3)), donate_argnums=(0, 1, 2))
+    with pytest.warns(UserWarning, match="not usable"):
+        step(x, y, z)
+    assert [each.is_deleted() for each in (x, y, z)] == [True, False, True]
 
 
 def test_an_array_may_be_both_donated_and_read():
