@@ -99,6 +99,9 @@ def ordered_bits(array: Array) -> Array:
     ordered *= top - 1
     ordered |= top
     ordered ^= bits
+    if not element.has_sign_bit:
+        # The bits of -0 are its NaN, which XLA puts before all numbers.
+        return np.where(bits == top, 0, ordered + (bits > top))
     return ordered
 
 

@@ -24,7 +24,7 @@ from hlo_dialect.values.shapes import Shape, shape_of
 @rule(ops.TopKOp, ops.CustomCallOp)
 def expand_top_k(op: ops.TopKOp | ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
     """topk(x) => slice(sort(x, iota))"""
-    if isinstance(op, ops.CustomCallOp) and not _is_top_k(op):
+    if isinstance(op, ops.CustomCallOp) and not is_top_k_call(op):
         return None
     (shape,), results = op.operand_shapes, op.shape.elements
     direction = "LT" if isinstance(op, ops.TopKOp) and not op.largest else "GT"
@@ -41,7 +41,7 @@ def expand_top_k(op: ops.TopKOp | ops.CustomCallOp, b: Rewrite) -> SSAValue | No
     return b.tuple(*(b.cast(x, each.element) for x, each in zip(firsts, results, strict=True)))
 
 
-def _is_top_k(op: ops.CustomCallOp) -> bool:
+def is_top_k_call(op: ops.CustomCallOp) -> bool:
     """No shape rule checks a custom call."""
     if op.custom_call_target != TOP_K or len(op.args) != 1 or len(op.shape.elements) != 2:
         return False

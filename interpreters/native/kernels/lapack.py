@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator
+import math
+from collections.abc import Container, Iterator
 from functools import partial
 
 import numpy as np
@@ -18,10 +19,12 @@ from hlo_dialect.interpreters.native.kernels.lapack_routines import (
     Workspace,
     lapack_call,
 )
+from hlo_dialect.interpreters.native.llvm.arithmetic import register_type
 from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Value
 from hlo_dialect.interpreters.native.llvm.machine_code import imported_address
 from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
 from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
+from hlo_dialect.interpreters.reference.custom_calls.lapack import NEED_FINITE_MATRIX, NOT_FINITE
 from hlo_dialect.rounding import ceil_div, round_up
 from hlo_dialect.values.element_types import Array
 
@@ -88,6 +91,8 @@ def _with_room(call: LapackCall) -> Iterator[str | int | One | Data]:
 
 
 class _Writer:
+    """Of the kernel, whose buffers are the results, the tasks' room, the operands and scalars."""
+
     def __init__(self, call: LapackCall) -> None:
         self.call, self.function = call, Function()
         self.arguments = list(_with_room(call))
@@ -114,16 +119,43 @@ class _Writer:
                 self.room_bytes += round_up(_nbytes(data) + 1, _ALIGNMENT)
 
     def system(self, number: Value, _: Carried) -> None:
-        call = self.call
+        def refuse() -> None:
+            self._clear_results(number)
+            info = self.results[-1].offset("i32", number)
+            info.store(self.function.constant("i32", NOT_FINITE))
+
+        if self.call.name in NEED_FINITE_MATRIX:
+            self.function.when(self._is_finite(number), partial(self._solve, number), refuse)
+        else:
+            self._solve(number)
+
+    def _is_finite(self, number: Value) -> Value:
+        component = self.call.element.component
+        count = self.call.operands[0].nbytes // self.call.batch // component.itemsize
+        scalar = register_type(component)
+        matrix = self.operands[0].offset(scalar, number * count)
+
+        def check(position: Value, so_far: Carried) -> Carried:
+            size = matrix.offset(scalar, position).load(scalar).intrinsic("fabs")
+            return [so_far[0] & size.compare("olt", math.inf)]
+
+        return self.function.loop(0, count, 1, check, [self.function.constant("i1", 1)])[0]
+
+    def _clear_results(self, number: Value, but: Container[int | None] = ()) -> None:
+        for position, shape in enumerate(self.call.results):
+            if position not in but:
+                nbytes = shape.nbytes // self.call.batch
+                self.results[position].offset("i8", number * nbytes).clear(nbytes)
+
+    def _solve(self, number: Value) -> None:
+        """Copy the operands to where the routine wants them, call it, and copy its results back."""
         room = self.all_room.offset("i8", self.function.parameter("i64", "%task") * self.room_bytes)
 
         def own_part(array: Value, nbytes: int) -> Value:
             return array.offset("i8", number * nbytes)
 
         filled = {x.result for x in self.arguments if isinstance(x, Data) and x.source is not None}
-        for position, (array, shape) in enumerate(zip(self.results, call.results, strict=True)):
-            if position not in filled:
-                own_part(array, shape.nbytes // call.batch).clear(shape.nbytes // call.batch)
+        self._clear_results(number, but=filled)
         addresses, finished = [], []
         for position, data in enumerate(self.arguments):
             if not isinstance(data, Data):
@@ -150,7 +182,7 @@ class _Writer:
             if result and data.rows:
                 finished.append((home, result, data.count // data.rows, data.rows, data))
             addresses.append(home.offset("i8", data.start * data.element.itemsize))
-        self.function.call_imported(_entry_point(call), addresses)
+        self.function.call_imported(_entry_point(self.call), addresses)
         for each in finished:
             _transpose(*each)
 

@@ -81,7 +81,8 @@ class LapackCall:
         return _ROUTINES[self.name](self)
 
     def letter(self, option: str, allowed: str) -> str:
-        return allowed[list(allowed).index(self.options[option])]
+        _require(self.options[option] in set(allowed))
+        return self.options[option]
 
     def matrix(
         self, rows: int, columns: int, source: int | None, result: int | None
@@ -109,7 +110,8 @@ class LapackCall:
     @property
     def order(self) -> int:
         """Of a matrix that must be square."""
-        return [self.rows][[self.rows].index(self.columns)]
+        _require(self.rows == self.columns)
+        return self.rows
 
 
 def lapack_call(op: ops.HloOp) -> LapackCall | None:
@@ -152,11 +154,11 @@ def _potrf(c: LapackCall) -> list[Argument]:
 def _trsm(c: LapackCall) -> list[Argument]:
     # By rows all is transposed, so the triangle is the other one, on the other side.
     (rows, columns), side = c.operands[1].dims[-2:], c.letter("side", "LR")
-    order = [c.order][[c.order].index(rows if side == "L" else columns)]
+    _require(c.order == (rows if side == "L" else columns))
     return [
         *(_flipped(side, "LR"), _flipped(c.letter("uplo", "LU"), "LU")),
         *(c.letter("trans_x", "NTC"), c.letter("diag", "NU"), columns, rows, One()),
-        *(Data(c.element, order**2, 0, is_read_only=True), order),
+        *(Data(c.element, c.order**2, 0, is_read_only=True), c.order),
         *(Data(c.element, rows * columns, 1, 0), columns),
     ]
 

@@ -109,7 +109,7 @@ def _in_words(product: _Product, target: Target) -> tuple[_Product, list[Call]]:
         if stride == 1 and not any(n % count for n in (operand.offset.constant, *terms.values())):
             whole = {var: factor // count for var, factor in terms.items()} | {word: 1}
             return operand._replace(offset=Index(operand.offset.constant // count, whole))
-        first = Index(operand.offset.constant, terms | {word: stride * count})
+        first = Index(operand.offset.constant, terms) + Index.of(word) * (stride * count)
         loops = [var for var in loops if var.extent > 1]
         place = linearize([Index.of(var) for var in loops], [var.extent for var in loops])
         graph, staged = Graph(), Buffer(trips(loops) * WORD_BITS // 8)

@@ -14,14 +14,14 @@ from hlo_dialect.interpreters.reference.custom_calls.registry import is_built_in
 from hlo_dialect.values.element_types import F32, F64
 
 # Cython's names. Of a function for several types, the version for doubles is the second.
-_FUNCTIONS = {"cpu_lgamma_ffi": "gammaln", "cpu_digamma_ffi": "__pyx_fuse_1psi"}
+SPECIAL_FUNCTIONS = {"cpu_lgamma_ffi": "gammaln", "cpu_digamma_ffi": "__pyx_fuse_1psi"}
 _COST = 100
 
 
 def plan_special_function(kernel: Kernel) -> list[Call] | None:
     op = kernel.op
     target = op.custom_call_target if isinstance(op, ops.CustomCallOp) else ""
-    if target not in _FUNCTIONS or not is_built_in(target):
+    if target not in SPECIAL_FUNCTIONS or not is_built_in(target):
         return None
     if op.shape.element not in (F32, F64) or op.operand_shapes != [op.shape]:
         return None
@@ -32,9 +32,9 @@ def plan_special_function(kernel: Kernel) -> list[Call] | None:
         x = operand.offset(scalar, position).load(scalar).cast("fpext", "double")
         # Cython's last parameter says whether to look for an override in Python.
         arguments = x, rows.function.constant("i32", 1)
-        name = f"scipy.special.cython_special.{_FUNCTIONS[target]}"
+        name = f"scipy.special.cython_special.{SPECIAL_FUNCTIONS[target]}"
         y = rows.function.call_imported(name, arguments, "double")
         y = x.compare("oeq", -math.inf).select(y.intrinsic("fabs"), y)
         output.offset(scalar, position).store(y.cast("fptrunc", scalar))
 
-    return [rows.call(kernel, _FUNCTIONS[target], _COST, element)]
+    return [rows.call(kernel, SPECIAL_FUNCTIONS[target], _COST, element)]

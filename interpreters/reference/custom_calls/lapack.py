@@ -21,6 +21,9 @@ from hlo_dialect.values.element_types import Array
 # It gives a value for each result; None stands for one that was not asked for.
 Routine = Callable[..., Sequence[Any]]
 Options = dict[str, str]
+# These routines may never end on a matrix that is not finite. So, as in JAX, they are not called
+# on one, and this is their `info`.
+NEED_FINITE_MATRIX, NOT_FINITE = ("geev", "gesdd", "gesvd"), -4
 
 
 def _lapack(name: str, like: Array) -> Any:
@@ -109,8 +112,6 @@ def _svd(routine: str, options: Options, a: Array) -> Any:
 
 def _geev(options: Options, a: Array) -> Any:
     sides = options["compute_left"] == "V", options["compute_right"] == "V"
-    if not np.isfinite(a).all():
-        return *[None] * (3 if a.dtype.kind == "c" else 4), -4
     values, left, right = importlib.import_module("scipy.linalg").eig(a, left=True, right=True)
     vectors = [each if wanted else None for each, wanted in zip((left, right), sides, strict=True)]
     return *([values] if a.dtype.kind == "c" else [values.real, values.imag]), *vectors, 0
@@ -150,7 +151,7 @@ def options_of(op: ops.HloOp) -> Options:
     }
 
 
-def _batched(routine: Routine, rank: int) -> Callable[..., Any]:
+def _batched(routine: Routine, rank: int, *, needs_finite: bool = False) -> Callable[..., Any]:
     """A custom call that applies `routine` to each of a batch; `rank` is the first operand's."""
 
     def run(op: ops.CustomCallOp, *operands: Array) -> Any:
@@ -158,6 +159,9 @@ def _batched(routine: Routine, rank: int) -> Callable[..., Any]:
         results = [np.zeros(leaf.dims, leaf.element.dtype) for leaf in op.shape.leaves()]
         has_work = any(operand.size for operand in operands)
         for index in np.ndindex(*operands[0].shape[:-rank]) if has_work else ():
+            if needs_finite and not np.isfinite(operands[0][index]).all():
+                results[-1][index] = NOT_FINITE
+                continue
             try:
                 computed = routine(options, *(x[index] for x in operands))
             except KeyError as missing:
@@ -187,7 +191,9 @@ _ROUTINES: dict[str, Routine] = {
     **dict.fromkeys(("sytrd", "hetrd"), _sytrd),
 }
 LAPACK_CALLS = {
-    f"lapack_{precision}{name}_ffi": _batched(routine, 1 if name == "gtsv" else 2)
+    f"lapack_{precision}{name}_ffi": _batched(
+        routine, 1 if name == "gtsv" else 2, needs_finite=name in NEED_FINITE_MATRIX
+    )
     for name, routine in _ROUTINES.items()
     for precision in "sdcz"
 } | {"tridiagonal_solve_perturbed_ffi": _batched(_gtsv_perturbed, 1)}

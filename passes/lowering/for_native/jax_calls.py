@@ -6,12 +6,13 @@ from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.builder import build_reducer
+from hlo_dialect.interpreters.native.kernels.special_functions import SPECIAL_FUNCTIONS
 from hlo_dialect.interpreters.reference.custom_calls.registry import is_built_in
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.lowering.formulas import Term
 from hlo_dialect.passes.lowering.random_bits import expand_rng_bit_generator
-from hlo_dialect.passes.lowering.rare_ops import zeros
-from hlo_dialect.values.element_types import S32
+from hlo_dialect.passes.lowering.rare_ops import expand_bitcast_convert, zeros
+from hlo_dialect.values.element_types import F32, S32
 from hlo_dialect.values.geometry import WindowDim
 from hlo_dialect.values.shapes import Shape
 
@@ -25,6 +26,24 @@ def without_meaning(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
 
 
 @rule(ops.CustomCallOp)
+def narrow_special_function(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
+    """lgamma(x) => convert(lgamma(x in f32))"""
+    target, shape = op.custom_call_target, op.shape
+    if target not in SPECIAL_FUNCTIONS or not is_built_in(target) or op.operand_shapes != [shape]:
+        return None
+    if not shape.element.is_float or shape.element.bits >= F32.bits:
+        return None
+    return b.cast(b.like(op, b.cast(op.args[0], F32), shape=shape.with_element(F32)), shape.element)
+
+
+@rule(ops.BitcastConvertOp)
+def packing(op: ops.BitcastConvertOp, b: Rewrite) -> SSAValue | None:
+    """An element of under 8 bits has a byte to itself, so to pack or unpack it takes shifts."""
+    is_narrow = any(shape.element.stored_bits < 8 for shape in (op.shape, *op.operand_shapes))
+    return expand_bitcast_convert.function(op, b) if is_narrow else None
+
+
+@rule(ops.CustomCallOp)
 def sparse_product(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
     """csr(data, row starts, columns) x => scatter-add(data * x[columns], each element's row)"""
     target, shapes = op.custom_call_target, op.operand_shapes
@@ -33,8 +52,10 @@ def sparse_product(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
     (data, row_starts, columns, dense), result = op.args, op.shape
     count, width = shapes[0].size, result.dims[1:]
     is_sound = [x.dims for x in shapes[:3]] == [(count,), (result.dims[0] + 1,), (count,)]
-    if not is_sound or shapes[3].dims[1:] != width or not all(x.size for x in shapes):
+    if not is_sound or shapes[3].dims[1:] != width:
         return None
+    if not all(shape.size for shape in shapes):
+        return b.full(result, 0)
 
     def added_up(shape: Shape, places: SSAValue, updates: SSAValue) -> SSAValue:
         return b.scatter(
@@ -63,4 +84,10 @@ def sparse_product(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
     return added_up(result, rows.value, b.multiply(taken, b.broadcast(data, (count, *width), [0])))
 
 
-RULES = (without_meaning, sparse_product, expand_rng_bit_generator)
+RULES = (
+    without_meaning,
+    narrow_special_function,
+    packing,
+    sparse_product,
+    expand_rng_bit_generator,
+)

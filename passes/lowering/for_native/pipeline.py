@@ -55,11 +55,12 @@ def prepared(module: ModuleOp, target: Target) -> ModuleOp:
     apply_patterns(module, [dropping], repeat=False)
     run_passes(module, [StripLayouts(), CallInliner(force=True)])
     sweeper(module, _EXPANDING)()
-    apply_patterns(module, [solvers.EIGENVECTORS], repeat=False)
     ComplexExpander().run(module)
     sweeper(module, _RESHAPING)()
     # By name: mypy crashes if the matchers' users join the import cycle through `__init__`.
     run_passes(module, "optimize")
+    # That may have moved a view from the two parts of a complex array to the whole.
+    ComplexExpander().run(module)
     apply_patterns(module, _suiting_kernels(target))
     policy = Policy(is_fusible=partial(has_scalar_code, target=target))
     apply_patterns(module, [FuseComputation(policy)], repeat=False)

@@ -7,17 +7,16 @@ import math
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.builder import Builder, build_reducer
+from hlo_dialect.builder import Builder
 from hlo_dialect.interpreters.reference.custom_calls.registry import is_built_in
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.editing.tuples import element
 from hlo_dialect.passes.lowering.formulas import Term, where
-from hlo_dialect.values.element_types import C128, F64, PRED, S32
+from hlo_dialect.values.element_types import C64, C128, F64, S32
 from hlo_dialect.values.geometry import PadDim
 from hlo_dialect.values.shapes import Shape, shape_of
 
-# The `info` that JAX gives for a matrix that is not finite, on which geev would not end.
-_NOT_FINITE = -4
+_REAL_GEEV = ("lapack_sgeev_ffi", "lapack_dgeev_ffi")
 
 
 def _in_lapack(
@@ -68,32 +67,23 @@ def triangular_solve(op: ops.TriangularSolveOp, b: Rewrite) -> SSAValue | None:
     return b.cast(_in_lapack(b, "trsm", list(op.args), False, **options), op.shape.element)
 
 
+@rule(ops.CustomCallOp)
 def eigenvectors(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
-    """geev(a) => geev(a, or zeros if it is not finite), with real eigenvectors made complex"""
+    """geev(a), for a real a => geev(a) with eigenvectors as LAPACK gives them, made complex"""
     target = op.custom_call_target
-    if target not in [f"lapack_{precision}geev_ffi" for precision in "sdcz"] or not is_built_in(
-        target
-    ):
+    if target not in _REAL_GEEV or not is_built_in(target) or len(op.args) != 1:
         return None
-    shape = op.operand_shapes[0] if len(op.args) == 1 else Shape(PRED)
-    if shape.rank < 2 or not shape.size or not shape.element.is_inexact:
+    (shape,) = op.operand_shapes
+    if shape.rank < 2 or not shape.size or not shape.element.is_float:
         return None
-    values = [shape.with_dims(shape.dims[:-1])] * (1 if shape.element.is_complex else 2)
-    info = Shape(S32, shape.dims[:-2])
-    raw = Shape.tuple_of([*values, shape, shape, info])
-    if [each.dims for each in op.shape.elements] != [each.dims for each in raw.elements]:
+    values, info = shape.with_dims(shape.dims[:-1]), Shape(S32, shape.dims[:-2])
+    vectors = shape.with_element(C128 if shape.element is F64 else C64)
+    if op.shape.elements != (values, values, vectors, vectors, info):
         return None
-    a = Term(b, op.args[0])
-    is_finite = (a - a).equals(0).value
-    last_two, every = [shape.rank - 2, shape.rank - 1], build_reducer("and", PRED)
-    is_finite = b.reduce(is_finite, b.constant(True), dimensions=last_two, to_apply=every)
-    safe = where(~_over_matrices(b, is_finite, shape), 0, a)
-    config = op.attributes.get("backend_config")
-    found = b.like(op, safe.value, shape=raw, backend_config=config)
-    *results, status = (element(b, found, n) for n in range(len(raw.elements)))
-    if not shape.element.is_complex:
-        results[2:] = (_complex_columns(b, vectors, results[1]) for vectors in results[2:])
-    return b.tuple(*results, where(~Term(b, is_finite), _NOT_FINITE, Term(b, status)).value)
+    raw = Shape.tuple_of([values, values, shape, shape, info])
+    found = b.like(op, *op.args, shape=raw, backend_config=op.attributes.get("backend_config"))
+    re, im, left, right, status = (element(b, found, n) for n in range(len(raw.elements)))
+    return b.tuple(re, im, _complex_columns(b, left, im), _complex_columns(b, right, im), status)
 
 
 def _complex_columns(b: Builder, vectors: SSAValue, imaginary_values: SSAValue) -> SSAValue:
@@ -111,6 +101,4 @@ def _complex_columns(b: Builder, vectors: SSAValue, imaginary_values: SSAValue) 
     return b.complex(re.value, im.value)
 
 
-RULES = (cholesky, triangular_solve)
-# It makes the call that it matches, so it is applied once.
-EIGENVECTORS = rule(ops.CustomCallOp)(eigenvectors)
+RULES = (cholesky, triangular_solve, eigenvectors)

@@ -18,19 +18,24 @@ from hlo_dialect.interpreters.reference.custom_calls.registry import is_built_in
 from hlo_dialect.ops.control_flow import TOP_K
 from hlo_dialect.passes.editing.inlining import inline
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
-from hlo_dialect.passes.editing.tuples import element, packed_like
+from hlo_dialect.passes.editing.tuples import packed_like
 from hlo_dialect.passes.lowering.formulas import Term, where
+from hlo_dialect.passes.lowering.rare_ops import expand_top_k, is_top_k_call
 from hlo_dialect.structure import ValueMap, clone_region
 from hlo_dialect.values.element_types import F32, S32, U32, element_type
 from hlo_dialect.values.shapes import Shape, shape_of
 
 
 def _ordered(x: Term, key: SortKey) -> Term:
-    """Unsigned integers that ascend as the key does. A NaN without a place in it goes last."""
+    """Unsigned integers that ascend as the key does. A NaN without a place in it is greatest."""
     if x.element.is_float:
+        # A type with negative numbers but no -0 has its NaN before them all.
+        is_nan_least = not x.element.has_sign_bit and x.element.float_info.min < 0
         x = x.cast(F32) if x.element.bits < F32.bits else x
         if key.order != "TOTAL":
             x = where(x.equals(x), where(x.equals(0), 0, x), x.like(math.nan))
+        elif is_nan_least:
+            x = where(x.equals(x), x, x.like(-math.inf))
     elif x.element.bits < S32.bits:
         x = x.cast(S32)
     unsigned = shape_of(x.value).with_element(element_type(f"u{x.element.bits}"))
@@ -106,39 +111,19 @@ def expand_sort(op: ops.SortOp, b: Rewrite) -> SSAValue | None:
 @rule(ops.CustomCallOp)
 def top_k_call(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
     """custom-call(x), "TopK" => topk(x)"""
-    if op.custom_call_target != TOP_K or not is_built_in(TOP_K) or len(op.args) != 1:
+    if not is_top_k_call(op) or not is_built_in(TOP_K):
         return None
-    (operand,), (values, *_) = op.operand_shapes, op.shape.leaves() or [op.shape]
-    is_sound = (
-        operand.rank > 0
-        and values.dims[:-1] == operand.dims[:-1]
-        and values.dims[-1:] <= operand.dims[-1:]
-        and op.shape.elements == (operand.with_dims(values.dims), Shape(S32, values.dims))
-    )
-    return b.topk(*op.args, k=values.dims[-1]) if is_sound and values.rank else None
+    values = op.shape.elements[0]
+    is_same_type = values.element is op.operand_shapes[0].element
+    return b.topk(*op.args, k=values.dims[-1]) if is_same_type else None
 
 
 @rule(ops.TopKOp)
 def top_k_by_sort(op: ops.TopKOp, b: Rewrite) -> SSAValue | None:
     """topk(x) => slice(sort(x, iota)), where its own kernel would be slow"""
-    shape = op.operand_shapes[0]
-    if has_top_k_kernel(op) or not op.shape.nbytes or shape.element.is_complex:
+    if has_top_k_kernel(op) or not op.shape.nbytes or op.operand_shapes[0].element.is_complex:
         return None
-    direction, total = (
-        "GT" if op.largest else "LT",
-        "TOTALORDER" if shape.element.is_float else None,
-    )
-    before = build_computation(
-        [Shape(shape.element)] * 2 + [Shape(S32)] * 2,
-        lambda b, x, y, *_: b.compare(x, y, direction=direction, type=total),
-    )
-    places = b.iota(shape.with_element(S32), shape.rank - 1)
-    both = b.sort(op.operand, places, dimensions=[shape.rank - 1], is_stable=True, to_apply=before)
-    firsts = (
-        b.cast(b.slice(element(b, both, n), slice=[(0, size) for size in leaf.dims]), leaf.element)
-        for n, leaf in enumerate(op.shape.elements)
-    )
-    return b.tuple(*firsts)
+    return expand_top_k.function(op, b)
 
 
 RULES = (top_k_call, top_k_by_sort, expand_sort)

@@ -21,8 +21,8 @@ from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.editing.tuples import element
 from hlo_dialect.passes.lowering.complex_expander.functions import Complex
 from hlo_dialect.passes.lowering.complex_expander.parts import parts
-from hlo_dialect.passes.lowering.formulas import Term
-from hlo_dialect.values.element_types import Array
+from hlo_dialect.passes.lowering.formulas import Term, where
+from hlo_dialect.values.element_types import S32, Array
 from hlo_dialect.values.geometry import PadDim
 from hlo_dialect.values.shapes import Shape, shape_of
 
@@ -115,9 +115,14 @@ def _by_convolution(x: _Signal) -> _Signal:
 
 def _with_mirror_image(x: _Signal, length: int) -> _Signal:
     """The whole spectrum of a real signal, from its first half."""
+    b, (re, im) = x.b, x.parts
+    # A frequency that is its own mirror image is real. Whatever it has besides is ignored.
+    place = Term(b, b.iota(shape_of(im).with_element(S32), 1))
+    is_real = place.equals(0) if length % 2 else place.equals(0) | place.equals(length // 2)
+    x = _Signal(b, (re, where(is_real, 0, Term(b, im)).value))
     mirrored = x.rows(1, length - x.dims[1] + 1).moved("reverse", dimensions=[1]).conjugated()
     pairs = zip(x.parts, mirrored.parts, strict=True)
-    return _Signal(x.b, tuple(x.b.concatenate(*pair, dimensions=[1]) for pair in pairs))
+    return _Signal(b, tuple(b.concatenate(*pair, dimensions=[1]) for pair in pairs))
 
 
 @rule(ops.FftOp)

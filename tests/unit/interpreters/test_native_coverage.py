@@ -45,6 +45,13 @@ def test_complex_programs(dtype):
     check(program, normal(19, 3, dtype=dtype) / 3, normal(20, 33, dtype=dtype))
 
 
+def test_a_complex_array_that_is_only_moved():
+    check(
+        lambda z: (jnp.ones((3, 400), "c8"), jnp.broadcast_to(z, (5, 4, 3)), z.T),
+        normal(4, 3, dtype="c8"),
+    )
+
+
 @pytest.mark.parametrize(
     "dims",
     [(1,), (2,), (3, 8), (17, 1024), (5, 360), (1001,), (2, 17), (9, 2310), (4096,), (2, 1354)],
@@ -55,6 +62,14 @@ def test_transforms(dims):
         return fft(z), jnp.fft.ifft(z), jnp.fft.rfft(x, norm="ortho"), jnp.fft.irfft(z, length)
 
     check(program, normal(*dims), normal(*dims, dtype="c8"), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("length", [8, 19, 34])
+@pytest.mark.parametrize("ignored", [1e9, np.nan])
+def test_an_inverse_real_transform_ignores_what_a_real_signal_cannot_have(length, ignored):
+    z = normal(3, length // 2 + 1, dtype="c8")
+    z.imag[:, [0] if length % 2 else [0, -1]] = ignored
+    check(partial(jnp.fft.irfft, n=length), z, tolerance=1e-5)
 
 
 def test_transforms_of_several_dimensions_in_double():
@@ -77,6 +92,16 @@ def test_sorts(dims, dtype):
         return jnp.sort(x, 0), jnp.argsort(x, descending=True), by_two, lax.top_k(x, dims[-1])
 
     check(program, x, normal(*dims, seed=1), tolerance=0)
+
+
+def test_the_nan_of_a_type_without_a_negative_zero_sorts_first_as_in_xla():
+    def program(x):
+        return jnp.argsort(x), lax.top_k(x, 6)[1]
+
+    x = np.float32([1, np.nan, -240, 0, -(2**-10), 240]).astype(jnp.float8_e4m3fnuz)
+    module = hlo.from_jax(program, x)
+    for places in all_native(module, x), hlo.evaluate(module, x), jax.jit(program)(x):
+        assert [each.tolist() for each in places] == [[1, 2, 4, 3, 0, 5], [5, 0, 3, 4, 2, 1]]
 
 
 def factorisations(a, b):
@@ -120,6 +145,20 @@ def test_the_rest_of_lapack(dtype):
     check(program, *arguments, tolerance=1e-9)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_a_matrix_that_is_not_finite_gives_nans_where_lapack_would_not_end(dtype):
+    def program(a):
+        by_qr = lax.linalg.svd(a, algorithm=lax.linalg.SvdAlgorithm.QR)
+        return jnp.linalg.svd(a)[1], by_qr[1], jnp.linalg.eig(a)[0]
+
+    a = normal(3, 4, 4, dtype=dtype)
+    a[0, 3, 0], a[2, 3, 3] = np.inf, np.nan
+    check(program, a)
+    with jax.enable_x64():
+        results = hlo.compile(hlo.from_jax(program, a))(a)
+    assert [np.isnan(each).all(1).tolist() for each in results] == [[True, False, True]] * 3
+
+
 def test_hlos_own_solvers():
     check_text(
         """a = f32[2,5,5] parameter(0) b = f32[2,5,3] parameter(1)
@@ -148,6 +187,24 @@ def test_special_functions_sparse_products_and_other_keys():
         return lax.lgamma(x), lax.digamma(x), matrix @ x, matrix @ x[:, 0], bits
 
     check(program, normal(7, 4), np.uint32([1, 2, 2**32 - 2, 2**32 - 1]))
+
+
+def test_narrow_special_functions_packed_integers_and_an_empty_sparse_matrix():
+    def program(x, packed, matrix):
+        halves = lax.bitcast_convert_type(packed, jnp.int4)
+        again = lax.bitcast_convert_type(halves[..., ::-1], jnp.uint8)
+        return (
+            lax.lgamma(x.astype("f2")),
+            lax.digamma(x.astype(jnp.bfloat16)),
+            halves,
+            again,
+            matrix @ x,
+        )
+
+    empty = sparse.BCSR.fromdense(np.zeros((3, 7), "f4"))
+    arguments = normal(7), np.arange(256).astype("i1"), empty
+    module, leaves = hlo.from_jax(program, *arguments), jax.tree.leaves(arguments)
+    assert_same(all_native(module, *leaves), hlo.evaluate(module, *leaves), 1e-2)
 
 
 SMALL_FLOATS = [name for name, element in ARRAY_TYPES.items() if is_small_float(element)]
@@ -182,7 +239,7 @@ def test_every_pair_of_narrow_values(name):
         "bf16 bf16 f32",
     ],
 )
-@pytest.mark.parametrize(("depth", "side"), [(64, 0), (64, 1), (30, 0), (33, 1)])
+@pytest.mark.parametrize(("depth", "side"), [(64, 0), (64, 1), (30, 0), (33, 1), (2, 0), (4, 0)])
 def test_products_of_narrow_types(types, depth, side):
     left, right, result = types.split()
     dims = f"2,{depth},37" if side == 0 else f"2,37,{depth}"
