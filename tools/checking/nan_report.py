@@ -52,13 +52,21 @@ def nan_report(
             f"the reference engine gives no {bad.value}; "
             "--compare-with=reference shows where they part"
         ]
-    names = result_names(module)
-    held = [n for n, array in enumerate(leaves(recording.result)) if bad.mask(array).any()]
-    place = spell_place(names[held[0]], start.element.position)
-    device = f" on device {start.moment.device}" * bool(recording.rows)
-    lines = _story(recording, f"the {bad.value} in {place}{device}", trace(recording, start))
-    count = f"{len(held)} of {len(names)} results hold{'s' * (len(held) == 1)} {bad.with_article}"
-    return [*[count] * (len(names) > 1), *lines]
+    lines = _story(recording, _in_results(recording, start), trace(recording, start))
+    held, total = len(_results_holding(recording, bad)), len(leaves(recording.result))
+    count = f"{held} of {total} results hold{'s' * (held == 1)} {bad.with_article}"
+    return [*[count] * (total > 1), *lines]
+
+
+def _results_holding(recording: Recording, bad: Bad) -> list[str]:
+    named = zip(result_names(recording.module), leaves(recording.result), strict=True)
+    return [name for name, array in named if bad.mask(array).any()]
+
+
+def _in_results(recording: Recording, first: Spot) -> str:
+    place = spell_place(_results_holding(recording, first.bad)[0], first.element.position)
+    device = f" on device {first.moment.device}" * bool(recording.rows)
+    return f"the {first.bad.value} in {place}{device}"
 
 
 def first_in_results(recording: Recording, bad: Bad) -> Spot | None:
@@ -79,10 +87,16 @@ def _hidden(recording: Recording, lookout: Lookout, bad: Bad) -> Iterator[str]:
             yield from _story(recording, seen, origins)
             return
     other = next(each for each in Bad if each is not bad)
-    if first := lookout.arisen.get(bad) or lookout.arisen.get(other):
+    first, told = lookout.arisen.get(bad), []
+    if start := first_in_results(recording, other):
+        told = trace(recording, start)
+        yield from _story(recording, f"but {_in_results(recording, start)}", told)
+    else:
+        first = first or lookout.arisen.get(other)
+    if first and all(each.spot.value is not first.value for each in told):
         subject = f"the first {first.bad.value} to arise inside, which may be harmless,"
         yield from _story(recording, subject, trace(recording, first))
-    else:
+    elif not told:
         yield "and no instruction made a NaN or an infinity"
 
 

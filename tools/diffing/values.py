@@ -145,7 +145,8 @@ def errors_data(errors: Errors) -> Row:
 def error_lines(errors: Errors, *, whole: bool) -> Iterator[str]:
     """The verdict, then the results that are not identical, worst first."""
     comparison = errors.comparison
-    results = list(zip(comparison.results, errors.sizes, strict=True))
+    sized = zip(comparison.results, errors.sizes, strict=True)
+    results = [pair for pair in sized if pair[0].wrong.size]
     # Without the table that ends it, which is indented, and has only the worst few.
     yield from takewhile(lambda line: line[0] != " ", verdict_lines(comparison, "new and old"))
     unequal = [pair for pair in results if whole or pair[0].error]

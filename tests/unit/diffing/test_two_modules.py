@@ -263,3 +263,10 @@ def test_spacing_hides_no_change_of_the_heading(diff, key, old, new):
     status, out, _ = diff(text % old, text % new)
     assert status == 1
     assert f"{key}: " in out
+
+
+def test_an_empty_result_is_not_counted_as_identical(diff):
+    old = "x = f32[4] parameter(0) none = f32[0] parameter(1) ROOT r = tuple(x, none, negate(x))"
+    _, out, _ = diff(old, old.replace("negate", "sine"), "--values")
+    assert "disagree on 1 of 2 results" in out
+    assert "identical: 1 result\n" in out

@@ -170,6 +170,20 @@ def test_a_nan_leads_on_to_the_overflow(use):
     assert origin_of(lambda x: use(jnp.exp(-20 * x)), X) == ("exponential", (1, 2))
 
 
+def test_an_overflow_that_ends_as_a_nan_is_not_called_harmless():
+    text = report(from_jax(lambda x: jnp.var(jnp.exp(-20 * x)), X), X, bad=Bad.INFINITY)
+    assert text.startswith("no result holds an infinity\nbut the NaN in result was made by")
+    assert "it comes from an infinity, which was made by %exp" in text
+    assert "may be harmless" not in text
+
+
+def test_an_infinite_result_does_not_hide_a_nan_that_arose_inside():
+    module = from_jax(lambda x: (jnp.where(x > 0, jnp.sqrt(x), 0), jnp.exp(-20 * x)), X)
+    text = report(module, X)
+    assert text.startswith("no result holds a NaN\nbut the infinity in result 1 (%exp")
+    assert "the first NaN to arise inside, which may be harmless, was made by %sqrt" in text
+
+
 def test_a_maximum_of_infinities_is_not_blamed_on_its_initial_value():
     assert origin_of(lambda x: jnp.log(0 * x).max(), X, bad=Bad.INFINITY)[0] == "log"
 
