@@ -55,7 +55,6 @@ def culprits(
 
     pair: _Pair | None = _worst_result(old, new, results)
     involved: set[SSAValue] = set()
-    bypassed: set[SSAValue] = set()
     while pair:
         current = pair
         if all(isinstance(each.owner, ops.TupleOp) for each in current):
@@ -66,15 +65,22 @@ def culprits(
         added, inputs = _upstream(current.new, matching.added)
         if current.new in matching.old_of and matching.old_of[current.new] is not current.old:
             inputs = [current.new]  # It stands in for what was removed.
-            bypassed.update(removed if current.new in matching.changed else ())
         wrong = [each for x in inputs if differs(each := _Pair(matching.old_of[x], x))]
         # A rewrite may change a constant together with its user, so the constant is not the end.
         is_edited = added or current.new in matching.changed
         pair = next((x for x in wrong if x.new in variable or not is_edited), None)
+        # One that was changed may have taken over the work of what was rewritten after it. Then
+        # it differs with good reason, and the fault may lie in that rewrite.
+        if current.new not in matching.changed:
+            involved.clear()
         if not pair:
             constants = (x for each in wrong for x in [each.new, *_upstream(each.new, after)[0]])
-            involved = {*current, *removed, *added, *constants}
-    return _within(involved | bypassed, edits) or list(edits)
+            involved.update(current, removed, added, constants)
+        elif removed or added:
+            involved.update(removed, added)
+        else:
+            involved.clear()
+    return _within(involved, edits) or list(edits)
 
 
 def _worst_result(old: ModuleOp, new: ModuleOp, results: Comparison) -> _Pair:

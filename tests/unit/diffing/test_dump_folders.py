@@ -279,3 +279,20 @@ def test_passes_whose_files_are_all_damaged_are_not_called_harmless(dump, comman
     status, out, _ = command("diff", "d", *flags)
     assert status == 1
     assert ": cse (step 1) and " in out
+
+
+def test_what_a_pass_removed_is_blamed_though_a_neighbour_took_its_place(command):
+    # The two products are paired, and differ, but only because the division went into the second.
+    start = """ENTRY e { x = f32[4,8] parameter(0) c = f32[] constant(200)
+      factor = f32[4,8] broadcast(c), dimensions={} other = f32[4,8] add(x, factor) """
+    old = """scaled = f32[4,8] multiply(x, factor) e = f32[4,8] exponential(scaled)
+      l = f32[4,8] log(e) y = f32[4,8] divide(l, factor)"""
+    new = "ones = f32[4,8] broadcast(divide(c, c)), dimensions={} y = f32[4,8] multiply(x, ones)"
+    end = " flat = f32[32] reshape(y) ROOT r = tuple(flat, other) }"
+    os.mkdir("d")
+    Path("d/module_0.f.before_optimizations.txt").write_text(start + old + end)
+    Path("d/module_0.f.0000.main.after_algsimp.before_cse.txt").write_text(start + new + end)
+    status, out, _ = command("diff", "d", "--values")
+    assert status == 1
+    assert "exponential(%scaled)" in out
+    assert "log(%e)" in out
