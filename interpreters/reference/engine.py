@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.dialects import func
@@ -159,9 +160,10 @@ def interpreted(
     """A function that runs the module on one device. Several threads may call it at once."""
     check_arrays_fit(module)
     check_memory(*peak_memory(entry(module)), max_memory)
+    return partial(_interpret, module, max_steps, max_memory)
 
-    def run(*arguments: Any) -> Any:
-        interpreter = ReferenceInterpreter(module, max_steps=max_steps)
-        return interpreter.run(arguments, max_memory=max_memory)
 
-    return run
+def _interpret(
+    module: ModuleOp, max_steps: int | None, max_memory: int | None, *arguments: Any
+) -> Any:
+    return ReferenceInterpreter(module, max_steps=max_steps).run(arguments, max_memory=max_memory)

@@ -10,10 +10,10 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
-import llvmlite
 from xdsl.dialects.builtin import FileLineColLoc, ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
@@ -25,6 +25,8 @@ from hlo_dialect.values.shapes import shape_of
 from hlo_dialect.xdsl_private import nested_ops, operands_of
 
 T = TypeVar("T")
+# An entry has LLVM's code, pickles of NumPy and xDSL, and the sizes that SciPy's LAPACK asked for.
+_DEPENDENCIES = ("llvmlite", "numpy", "ml_dtypes", "xdsl", "scipy")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -36,25 +38,34 @@ def cached(module: ModuleOp, settings: object, compute: Callable[[], T]) -> T:
     """What `compute` gave for an equal module, with the same `repr(settings)`, by this code."""
     key = hashlib.sha256(f"{code_version()} {settings!r}".encode())
     _digest_module(module, key.update)
-    path = Path(os.environ["HLO_CACHE_DIR"]).expanduser() / key.hexdigest()
+    path = Path(os.path.expanduser(os.environ["HLO_CACHE_DIR"]), key.hexdigest())
     try:
         stored = memoryview(path.read_bytes())
     except OSError:
         stored = memoryview(b"")
-    if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+    if _checksum(path, stored[_DIGEST_BYTES:]) == stored[:_DIGEST_BYTES]:
         found: T = pickle.loads(stored[_DIGEST_BYTES:])
         return found
     _store(path, pickle.dumps(computed := compute()))
     return computed
 
 
+def _checksum(path: Path, content: bytes | memoryview) -> bytes:
+    """It covers the name too, so an entry is of no use in the place of another."""
+    checksum = hashlib.sha256(path.name.encode())
+    checksum.update(content)
+    return checksum.digest()
+
+
 def _store(path: Path, content: bytes) -> None:
     """By renaming, so that another process sees all of it or nothing."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part", delete=False) as file:
-            file.write(hashlib.sha256(content).digest() + content)
-        os.replace(file.name, path)
+        with tempfile.TemporaryDirectory(dir=path.parent, suffix=".part") as folder:
+            part = Path(folder, path.name)
+            part.touch(mode=0o600)
+            part.write_bytes(_checksum(path, content) + content)
+            part.replace(path)
     except OSError as error:
         message = f"compiled code cannot be kept in HLO_CACHE_DIR, {path.parent}: {error.strerror}"
         warnings.warn(message, HloWarning, 1)
@@ -63,16 +74,16 @@ def _store(path: Path, content: bytes) -> None:
 @cache
 def code_version() -> str:
     """It changes with any source file, which a version number would not in a working copy."""
-    stamps = [sys.version, llvmlite.__version__]
+    # Without importing them, which takes longer than loading an entry.
+    files = [spec.origin for spec in map(find_spec, _DEPENDENCIES) if spec and spec.origin]
     folders = {Path(hlo_dialect.__file__).parent}
     folders |= {Path(__file__).parents[2] / name for name in ("interpreters", "passes", "tools")}
     for top in sorted(folders):
         for folder, inner, names in os.walk(top):
             inner[:] = sorted(set(inner) - {"__pycache__"})
-            for name in sorted(names):
-                status = os.stat(os.path.join(folder, name))
-                stamps.append(f"{name} {status.st_size} {status.st_mtime_ns}")
-    return hashlib.sha256("".join(stamps).encode()).hexdigest()
+            files += (os.path.join(folder, name) for name in sorted(names))
+    stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
+    return hashlib.sha256(f"{sys.version} {stamps}".encode()).hexdigest()
 
 
 def _digest_module(module: ModuleOp, update: Callable[[bytes], None]) -> None:

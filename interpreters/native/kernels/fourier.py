@@ -18,6 +18,7 @@ from hlo_dialect.interpreters.native.kernels.rows_in_lanes import Rows, Vectors
 from hlo_dialect.interpreters.native.llvm.arithmetic import register_type
 from hlo_dialect.interpreters.native.llvm.assembler import Carried, Value
 from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
+from hlo_dialect.values.element_types import F32, F64
 
 # A custom call that transforms the middle dimension of [outer, length, inner]. It takes the real
 # parts and perhaps the imaginary ones. It gives a tuple likewise, of the first so many results.
@@ -97,9 +98,23 @@ def _odd_butterfly(x: Sequence[_Complex]) -> list[_Complex]:
     return result
 
 
+def _is_sound(op: ops.CustomCallOp) -> bool:
+    """No shape rule checks a custom call, and a user's module might have one of this name."""
+    inputs, outputs = op.operand_shapes, op.shape.elements
+    if not all(len(each) in (1, 2) and len(set(each)) == 1 for each in (inputs, outputs)):
+        return False
+    x, y = inputs[0], outputs[0]
+    if (x.rank, y.rank) != (3, 3) or x.element not in (F32, F64) or y.element is not x.element:
+        return False
+    fits = x.dims[::2] == y.dims[::2] and y.dims[1] <= x.dims[1] <= LONGEST_TRANSFORM
+    return fits and radices_of(x.dims[1]) is not None
+
+
 def plan_transform(kernel: Kernel) -> list[Call] | None:
     op = kernel.op
     if not isinstance(op, ops.CustomCallOp) or op.custom_call_target != SHORT_TRANSFORM:
+        return None
+    if not _is_sound(op):
         return None
     shape = op.operand_shapes[0]
     (outer, length, inner), element = shape.dims, shape.element

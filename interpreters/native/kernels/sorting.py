@@ -13,6 +13,7 @@ from hlo_dialect.interpreters.native.llvm.assembler import Carried, Function, Va
 from hlo_dialect.interpreters.native.nests.schedule import SMALLEST_TASK
 from hlo_dialect.interpreters.native.steps import Call, buffer_parameter
 from hlo_dialect.rounding import ceil_div
+from hlo_dialect.values.element_types import S32, U32
 
 # A custom call that takes u32 keys and s32 values, and gives the values of each row, the last
 # dimension, in the order of their keys. Those with equal keys stay in order.
@@ -27,6 +28,9 @@ _COST_PER_ELEMENT = 25
 def plan_sort(kernel: Kernel) -> list[Call] | None:
     op = kernel.op
     if not isinstance(op, ops.CustomCallOp) or op.custom_call_target != SORT_BY_KEY:
+        return None
+    keys, values = op.shape.with_element(U32), op.shape.with_element(S32)
+    if not op.shape.rank or [*op.operand_shapes, op.shape] != [keys, values, values]:
         return None
     length, cost = op.shape.dims[-1], _COST_PER_ELEMENT * op.shape.size
     rows = op.shape.size // length

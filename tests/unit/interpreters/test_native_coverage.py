@@ -178,6 +178,13 @@ def test_a_replaced_lapack_call_is_the_users(monkeypatch):
     assert hlo.compile(hlo.from_jax(jnp.linalg.cholesky, x))(x).tolist() == [[7, 0], [7, 7]]
 
 
+@pytest.mark.parametrize("target", ["hlo.sort_by_key", "hlo.short_transform"])
+def test_a_call_that_only_has_the_name_of_one_of_our_kernels_is_unknown(target):
+    call = f'f32[3] custom-call(f32[3] parameter(0)), custom_call_target="{target}"'
+    with pytest.raises(hlo.HloError, match="nothing implements"):
+        hlo.compile(entry_module(f"r = {call}"))(normal(3))
+
+
 def test_special_functions_sparse_products_and_other_keys():
     matrix = sparse.BCSR.fromdense(normal(9, 7) * (normal(9, 7, seed=1) > 0.5))
 

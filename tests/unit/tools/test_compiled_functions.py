@@ -85,6 +85,12 @@ def test_a_compiled_function_can_be_pickled(text):
     assert pickle.loads(pickle.dumps(hlo.compile(hlo.parse(text))))(X).tolist() == [1, 2, 3]
 
 
+def test_a_function_that_the_reference_engine_runs_can_be_pickled():
+    with pytest.warns(hlo.HloWarning, match="the reference engine will run"):
+        function = hlo.compile(hlo.parse("ENTRY e { x = f32[?] parameter(0) y = negate(x) }"))
+    assert pickle.loads(pickle.dumps(function))(X).tolist() == [-1, -1, -1]
+
+
 def test_a_function_of_several_devices_can_be_pickled():
     function = pickle.loads(pickle.dumps(hlo.compile(hlo.parse(SCALE), devices=2)))
     assert function(np.stack([X, -X])).tolist() == [[1, 2, 3], [-1, -2, -3]]
@@ -138,6 +144,25 @@ def test_a_damaged_entry_is_compiled_again(folder, damage):
     entry.write_bytes(damaged := damage(entry.read_bytes()))
     assert hlo.compile(hlo.parse(SCALE))(X).tolist() == [1, 2, 3]
     assert entry.read_bytes() != damaged
+
+
+def test_an_entry_under_the_name_of_another_is_not_used(folder):
+    hlo.compile(hlo.parse(SCALE))
+    (entry,) = folder.iterdir()
+    hlo.compile(hlo.parse(SCALE.replace("multiply", "add")))
+    (other,) = set(folder.iterdir()) - {entry}
+    other.replace(entry)
+    assert hlo.compile(hlo.parse(SCALE))(X).tolist() == [1, 2, 3]
+
+
+def test_an_entry_that_cannot_be_stored_leaves_nothing_behind(folder):
+    hlo.compile(hlo.parse(SCALE))
+    (entry,) = folder.iterdir()
+    entry.unlink()
+    entry.mkdir()
+    with pytest.warns(hlo.HloWarning, match="cannot be kept in HLO_CACHE_DIR"):
+        hlo.compile(hlo.parse(SCALE))
+    assert list(folder.iterdir()) == [entry]
 
 
 def test_a_folder_that_cannot_be_written_warns(folder):
