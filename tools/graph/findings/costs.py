@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import OpResult, SSAValue
 
 from hlo_dialect.limits import MAX_NESTING
+from hlo_dialect.ops import HloOp
 from hlo_dialect.passes.analysis.costs import FREE, Cost, Item, ModuleCost
 from hlo_dialect.tools.graph.model import Instruction, Listing
 from hlo_dialect.tools.reports.cost_report import cost_figures
@@ -35,7 +37,8 @@ class Costs:
         self.derived = _by_instruction(derived, listing)
         unknown_trips = (op for op, trips in costs.trips.items() if trips is None)
         self._unknown_trips = listing.listed_once(op.result for op in unknown_trips)
-        self._uncounted = listing.listed_once(op.result for op in costs.uncounted)
+        uncounted = [op.result for op in costs.uncounted] + _foreign_values(listing)
+        self._uncounted = listing.listed_once(uncounted)
         shares = list(costs.shares())
         self._groups = groups(
             (each.attribution, cost_figures(each.cost, each.is_lower_bound)) for each in shares
@@ -61,6 +64,11 @@ class Costs:
             "places": [[*place, list(members)] for place, members in self._places.items()],
             **self._groups,
         }
+
+
+def _foreign_values(listing: Listing) -> list[SSAValue]:
+    """The results of other dialects' ops, which the analysis passes over."""
+    return [x for x in listing.by_value if isinstance(x, OpResult) and not isinstance(x.op, HloOp)]
 
 
 def _by_instruction(items: Iterable[Item], listing: Listing) -> dict[Instruction, Spent]:

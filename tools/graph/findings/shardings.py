@@ -65,6 +65,8 @@ class Shardings:
             listed(value): str(sharding.shard_shape(shape_of(value)))
             for value, sharding in self._stated.items()
             if spread.partitioner and sharding.tile_counts
+            # An outfeed gives a token, and has the sharding of its data.
+            if all(leaf.is_array for leaf in shape_of(value).leaves())
         }
         return {
             "devices": spread.devices,

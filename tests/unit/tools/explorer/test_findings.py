@@ -118,6 +118,27 @@ def test_what_is_sharded_otherwise_than_its_operand(given, instruction, sharding
     assert [each.name for each, _ in found] == ["y"] * differs
 
 
+def test_an_outfeed_with_the_sharding_of_its_data_has_no_tile():
+    module = hlo.parse(f"""ENTRY main {{
+      start = token[] after-all()
+      x = f32[4,8] parameter(0), sharding={ROWS}
+      ROOT sent = token[] outfeed(x, start), sharding={ROWS}
+    }}""")
+    shapes = survey_of(module).data["shardings"]["tileShapes"]
+    assert [(each.name, shape) for each, shape in shapes] == [("x", "f32[2,8]")]
+
+
+def test_the_page_says_that_other_dialects_are_not_counted():
+    module = hlo.parse("""func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %twice = arith.addf %x, %x : tensor<4xf32>
+      %size = hlo.abs %twice : tensor<4xf32>
+      func.return %size : tensor<4xf32>
+    }""")
+    with pytest.warns(hlo.HloWarning, match="not HLO"):
+        costs = survey_of(module).data["costs"]
+    assert [each.name for each in costs["uncounted"]] == ["twice"]
+
+
 def test_the_figures_are_those_of_the_module_when_it_was_drawn():
     module = hlo.parse(LOOP)
     drawing = hlo.draw(module)
