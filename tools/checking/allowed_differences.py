@@ -38,6 +38,7 @@ TRIALS = 24
 _CANCELLING_TRIALS = 2
 _MOST_BYTES_OF_SUMS = 1 << 28
 _MANY_ELEMENTS = 1000
+_FEW_TERMS = 8
 # The noise is up to this many units in the last place, and the margin this many times its effect.
 _ULPS = 4
 _MARGIN = 4
@@ -54,6 +55,8 @@ _SUMMING = (
 )
 _COMBINING = (ops.ReducingOp, ops.ScatterOp, ops.SelectAndScatterOp, ReducingCollectiveOp)
 _ADDING = (ops.AddOp, ops.SubtractOp)
+# A partitioner may apply these to each term of a sum. A total of zero can then have either sign.
+_SCALING = (ops.NegateOp, ops.MultiplyOp, ops.DivideOp)
 
 
 def _has_free_order(op: Operation) -> bool:
@@ -86,13 +89,13 @@ class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
     """Trials come in pairs, with the same noise in opposite directions."""
 
     def __init__(
-        self, module: ModuleOp, trial: int, max_steps: int | None, overflows: bool
+        self, module: ModuleOp, trial: int, max_steps: int | None, overflows: bool, regroups: bool
     ) -> None:
         super().__init__(module, max_steps=max_steps)
         self.listeners = (Interpreter.Listener(),)
         self._generator = np.random.default_rng(trial // 2)
         self._direction = (-1) ** trial
-        self._overflows = overflows
+        self._overflows, self._regroups = overflows, regroups
         self.exact_sums: Mapping[Operation, deque[Any]] = {}
         self._anything = _ANYTHING[trial % len(_ANYTHING)]
 
@@ -100,12 +103,14 @@ class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
         self, op: Operation, inputs: PythonValues, run: Callable[..., OpImplResult]
     ) -> OpImplResult:
         is_reordered = _has_free_order(op)
-        is_approximate = is_transcendental(op)
-        if not (is_reordered or is_approximate or _may_be_fused(op)):
+        is_by_terms = self._regroups and isinstance(op, _ADDING + _SCALING)
+        is_regrouped = is_by_terms and isinstance(op, _ADDING)
+        if not (is_reordered or is_by_terms or is_transcendental(op) or _may_be_fused(op)):
             return run(op, inputs)
         with np.errstate(all="ignore"):
-            outcome = run(op, self._noisy(inputs) if is_reordered else inputs)
-            result = self._noisy(outcome.values[0], flips_zeros=isinstance(op, _SUMMING))
+            outcome = run(op, self._noisy(inputs) if is_reordered or is_regrouped else inputs)
+            flips_zeros = is_by_terms or isinstance(op, _SUMMING)
+            result = self._noisy(outcome.values[0], flips_zeros=flips_zeros)
             if exact := self.exact_sums.get(op):
                 result = _cancelled(exact.popleft(), result)
             if not self._overflows:
@@ -114,6 +119,9 @@ class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
                 result = self._unknown(result, True)
             elif isinstance(op, ops.MultiplyOp):
                 result = self._unknown(result, _left_the_range(outcome.values[0], inputs))
+            elif is_regrouped:
+                (total,) = run(op, inputs).values
+                result = self._unknown(result, _order_decides_overflow(total, inputs))
         return outcome._replace(values=(result,))
 
     def _noisy(self, value: Any, *, flips_zeros: bool = False) -> Any:
@@ -141,10 +149,15 @@ class _NoisyInterpreter(Intercepting, ReferenceInterpreter):
 
 
 def _noisy_run(
-    module: ModuleOp, arguments: Sequence[Value], trial: int, max_steps: int | None, overflows: bool
+    module: ModuleOp,
+    arguments: Sequence[Value],
+    trial: int,
+    max_steps: int | None,
+    overflows: bool,
+    regroups: bool,
 ) -> Any:
     def run(each: ModuleOp, *given: Value) -> Any:
-        noisy = _NoisyInterpreter(each, trial, max_steps, overflows)
+        noisy = _NoisyInterpreter(each, trial, max_steps, overflows, regroups)
         if trial >= TRIALS - _CANCELLING_TRIALS:
             exact, keeper = ReferenceInterpreter(each, max_steps=max_steps), _SumKeeper()
             exact.listeners = (keeper,)
@@ -178,6 +191,15 @@ def _may_overflow(array: Array) -> bool:
     magnitudes = np.abs(widest(array))
     limit = float(element.component.float_info.max) ** 0.5 / 2
     return bool(((magnitudes > limit) & np.isfinite(magnitudes)).any())
+
+
+def _order_decides_overflow(total: Array, terms: Sequence[Array]) -> Any:
+    """Where two terms overflowed, or are so large that they might with a third between them."""
+    if not (element := element_of(total)).is_inexact:
+        return False
+    x, y, result = (np.abs(widest(each)) for each in (*terms, total))
+    are_large = np.minimum(x, y) > float(element.component.float_info.max) / _FEW_TERMS
+    return np.isfinite(x) & np.isfinite(y) & (are_large | np.isinf(result))
 
 
 def _left_the_range(product: Array, factors: Sequence[Array]) -> Any:
@@ -216,7 +238,8 @@ class Reach:
     """How far rounding moves a module's results. It makes noisy runs only as a question needs them.
 
     `expected` is the reference engine's result, from which the noise is measured. Without
-    `overflows`, a float that the noise takes out of range is not free to be anything.
+    `overflows`, a float that the noise takes out of range is not free to be anything. With
+    `regroups`, a chain of additions is one sum in any order, as it is for a partitioner.
     """
 
     def __init__(
@@ -227,8 +250,16 @@ class Reach:
         *,
         max_steps: int | None = None,
         overflows: bool = True,
+        regroups: bool = False,
     ) -> None:
-        self._run = partial(_noisy_run, module, arguments, max_steps=max_steps, overflows=overflows)
+        self._run = partial(
+            _noisy_run,
+            module,
+            arguments,
+            max_steps=max_steps,
+            overflows=overflows,
+            regroups=regroups,
+        )
         self._leeways = [_Leeway(each, overflows) for each in leaves(expected)]
         self._runs = 0
 
@@ -278,7 +309,8 @@ def unexplained_differences(
     max_steps: int | None = None,
     is_ordinary: bool = False,
     among: Sequence[Array] = (),
+    regroups: bool = False,
 ) -> list[Array]:
     """`Reach.exceeded_by`, for a single question."""
-    reach = Reach(module, arguments, expected, max_steps=max_steps)
+    reach = Reach(module, arguments, expected, max_steps=max_steps, regroups=regroups)
     return reach.exceeded_by(actual, is_ordinary=is_ordinary, among=among)

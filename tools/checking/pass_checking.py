@@ -255,6 +255,7 @@ class PassChecker:
             max_steps=_generous(case.steps),
             is_ordinary=case.title == _ORDINARY,
             among=beyond,
+            regroups=self._partition is not None,
         )
 
     def _describe(
