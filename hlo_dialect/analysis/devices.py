@@ -22,7 +22,7 @@ from hlo_dialect.analysis.device_groups import (
     listed,
 )
 from hlo_dialect.attributes import VerbatimAttr
-from hlo_dialect.computations import distinct_attributes, entry_function
+from hlo_dialect.computations import distinct_attributes, entry_function, get_attribute
 from hlo_dialect.errors import HloError, clipped, require
 from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
@@ -90,7 +90,7 @@ def spread_of(module: ModuleOp) -> Spread:
     partitions = stated_count(module, "num_partitions") or max([1, *named, *annotated])
     # XLA's partitioner removes the markers, and renames the entry.
     is_partitioned = not any(map(_is_marker, instructions)) and (
-        "_spmd" in entry_function(module).sym_name.data
+        re.search(r"_spmd\b", entry_function(module).sym_name.data)
         or any(group_mode(op) is not GroupMode.CROSS_REPLICA for op in exchanges)
         or any(isinstance(op, ops.PartitionIdOp) for op in instructions)
     )
@@ -145,13 +145,21 @@ def depends_on_devices(module: ModuleOp) -> bool:
     return any(
         is_exchange(op)
         or isinstance(op, ops.PartitionIdOp | ops.ReplicaIdOp)
-        or (_is_marker(op) and op.changes_shape())
+        or (_is_marker(op) and (op.changes_shape() or is_unreduced_boundary(op)))
         for op in nested_ops(module)
     )
 
 
 def is_manual_boundary(op: Operation) -> TypeGuard[ops.CustomCallOp]:
     return _is_marker(op) and op.custom_call_target in ENTERING_MANUAL + LEAVING_MANUAL
+
+
+def is_unreduced_boundary(op: Operation) -> bool:
+    """Whether an array is a sum outside this border of a manual region, and its terms inside."""
+    if not is_manual_boundary(op):
+        return False
+    notes = get_attribute(op.result, "frontend_attributes") or {}
+    return any(re.search(r"unreduced\s*=", note) for note in notes.values())
 
 
 def _is_marker(op: Operation) -> TypeGuard[ops.CustomCallOp]:

@@ -69,6 +69,8 @@ class Mesh:
     def parts(self, text: str) -> list[AxisPart]:
         """The axes that `{'x', 'y':(1)2}` names."""
         sizes, parts = dict(self.axes), []
+        if stray := re.search(r"\{[\s,?]*([^\s,?{}]+)", _PART.sub("", text)):
+            raise HloError(f"expected the name of an axis in quotes, found {clipped(stray[1])}")
         for quoted, before, size in _PART.findall(text):
             if (name := quoted[1:-1]) not in sizes:
                 raise HloError(f"the mesh has no axis {clipped(quoted)}")

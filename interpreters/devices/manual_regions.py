@@ -2,13 +2,15 @@
 
 Every device computes all that is outside the manual region, on whole arrays. On the way in, it
 slices its own tile out of each; on the way out, the tiles are gathered. Axes that the region leaves
-to the partitioner stay whole inside it too.
+to the partitioner stay whole inside it too. An unreduced array is its total outside the region, and
+the terms of that inside.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -17,9 +19,10 @@ from xdsl.ir import SSAValue
 from hlo_dialect import ops
 from hlo_dialect.analysis.devices import ENTERING_MANUAL, Spread, is_manual_boundary
 from hlo_dialect.analysis.stated_shardings import shardy_shardings
-from hlo_dialect.builder import Builder
+from hlo_dialect.builder import Builder, build_reducer
 from hlo_dialect.computations import get_attribute, name_of, set_name
 from hlo_dialect.errors import HloError, require
+from hlo_dialect.interpreters.devices.shards import summing_groups
 from hlo_dialect.ops.base import blame
 from hlo_dialect.rounding import ceil_div
 from hlo_dialect.values.element_types import Array
@@ -64,6 +67,9 @@ def _replace(op: ops.CustomCallOp, spread: Spread) -> None:
                 value = _own_tile(b, value, tile, grid)
             else:
                 value = _gathered(b, value, whole, grid, spread)
+        if (groups := summing_groups(sharding, spread.partitions)) is not None:
+            _check_cover(groups, sharding, spread.partitions)
+            value = _own_term(b, value, groups) if is_entering else _total(b, value, groups, spread)
         values.append(value)
     op.result.replace_all_uses_with(b.tuple(*values) if op.shape.is_tuple else values[0])
     block.erase_op(op)
@@ -88,8 +94,7 @@ def _manual_grid(sharding: Sharding | None, whole: Shape, tile: Shape, partition
         raise HloError(problem)
     require(whole.rank == tile.rank == len(sharding.tile_counts), "{}", problem)
     devices = sharding.grid.to_array()
-    covers = sorted(devices.flat) == list(range(partitions))
-    require(covers, "the sharding {} does not cover {} partitions", sharding, partitions)
+    _check_cover(devices, sharding, partitions)
     factors = []
     for size, part, count in zip(whole.dims, tile.dims, sharding.tile_counts, strict=True):
         divisors = (n for n in range(1, count + 1) if count % n == 0)
@@ -102,30 +107,53 @@ def _manual_grid(sharding: Sharding | None, whole: Shape, tile: Shape, partition
     return moved.reshape(-1, *factors[::2])
 
 
+def _check_cover(devices: Array, sharding: Sharding | None, partitions: int) -> None:
+    covers = sorted(devices.flat) == list(range(partitions))
+    require(covers, "the sharding {} does not cover {} partitions", sharding, partitions)
+
+
+def _own_entry(b: Builder, table: SSAValue) -> SSAValue:
+    """Of a table with one for each partition."""
+    return b.reshape(b.dynamic_slice(table, b.partition_id(), dynamic_slice_sizes=[1]), ())
+
+
+def _among(groups: Array, spread: Spread) -> dict[str, Any]:
+    """The settings of a collective over these groups of partitions, in each replica."""
+    firsts = np.arange(0, spread.devices, spread.partitions)
+    devices = np.add.outer(firsts, groups).reshape(-1, groups.shape[-1])
+    listing = ReplicaGroups.listing(devices.tolist())
+    return {"channel_id": 1, "use_global_device_ids": True, "replica_groups": listing}
+
+
+def _own_term(b: Builder, total: SSAValue, groups: Array) -> SSAValue:
+    shape, is_first = shape_of(total), np.isin(np.arange(groups.size), groups[:, 0])
+    keeps = b.broadcast(_own_entry(b, b.constant(is_first, "pred")), shape.dims)
+    return b.select(keeps, total, b.full(shape, 0))
+
+
+def _total(b: Builder, term: SSAValue, groups: Array, spread: Spread) -> SSAValue:
+    add = build_reducer("add", shape_of(term).element)
+    return b.all_reduce(term, to_apply=add, **_among(groups, spread))
+
+
 def _own_tile(b: Builder, whole: SSAValue, tile: Shape, grid: Array) -> SSAValue:
     sizes = zip(shape_of(whole).dims, tile.dims, grid.shape[1:], strict=True)
     padding = [PadDim(0, part * count - size) for size, part, count in sizes]
     if any(map(any, padding)):
         whole = b.pad(whole, b.constant(0, tile.element), padding=padding)
     places = np.unravel_index(np.argsort(grid, axis=None), grid.shape)[1:]
-    partition, starts = b.partition_id(), []
-    for place, size in zip(places, tile.dims, strict=True):
-        start = b.dynamic_slice(b.constant(place * size, "s64"), partition, dynamic_slice_sizes=[1])
-        starts.append(b.reshape(start, ()))
+    tables = (place * size for place, size in zip(places, tile.dims, strict=True))
+    starts = [_own_entry(b, b.constant(table, "s64")) for table in tables]
     return b.dynamic_slice(whole, *starts, dynamic_slice_sizes=tile.dims)
 
 
 def _gathered(b: Builder, value: SSAValue, whole: Shape, grid: Array, spread: Spread) -> SSAValue:
     tile, counts, rank = shape_of(value), grid.shape[1:], whole.rank
-    firsts = np.arange(0, spread.devices, spread.partitions)
-    groups = np.add.outer(firsts, grid).reshape(-1, math.prod(counts))
     tiles = b.all_gather(
         b.reshape(value, (1, *tile.dims)),
         shape=tile.with_dims((math.prod(counts), *tile.dims)),
         dimensions=[0],
-        channel_id=1,
-        use_global_device_ids=True,
-        replica_groups=ReplicaGroups.listing(groups.tolist()),
+        **_among(grid.reshape(len(grid), -1), spread),
     )
     interleaved = [axis for d in range(rank) for axis in (d, rank + d)]
     ordered = b.transpose(b.reshape(tiles, (*counts, *tile.dims)), dimensions=interleaved)

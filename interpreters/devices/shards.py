@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,43 @@ def tiles_of(sharding: Sharding, dims: Sequence[int]) -> dict[int, tuple[slice, 
     }
 
 
+def summing_groups(sharding: Sharding | None, partitions: int) -> Array | None:
+    """If the array is unreduced: rows of the partitions whose pieces add up to one tile."""
+    if sharding and sharding.kind == "unreduced":
+        return np.arange(partitions).reshape(1, -1)
+    if not (sharding and sharding.grid and "unreduced" in sharding.subgroups):
+        return None
+    along = len(sharding.tile_counts) + sharding.subgroups.index("unreduced")
+    devices = np.moveaxis(sharding.grid.to_array(), along, -1)
+    return devices.reshape(-1, devices.shape[-1])
+
+
+def as_terms(tiles: Sequence[Array], sharding: Sharding | None) -> list[Array]:
+    """Of the partitions whose pieces are to add up to a tile, the first has it and others zero."""
+    pieces, groups = list(tiles), summing_groups(sharding, len(tiles))
+    for partition in () if groups is None else groups[:, 1:].flat:
+        pieces[partition] = np.zeros_like(pieces[partition])
+    return pieces
+
+
+def added_up(pieces: Sequence[Array], sharding: Sharding | None) -> list[Array]:
+    """The inverse of `as_terms`."""
+    tiles, groups = list(pieces), summing_groups(sharding, len(pieces))
+    for group in () if groups is None else groups:
+        with np.errstate(all="ignore"):
+            total = np.asarray(reduce(np.add, (pieces[partition] for partition in group)))
+        for partition in group:
+            tiles[partition] = total
+    return tiles
+
+
 def cut(array: Array, sharding: Sharding | None, partitions: int) -> list[Array]:
-    """The piece of `array` for each partition, padded with zeros where tiles are uneven."""
+    """The piece of `array` for each partition."""
+    return as_terms(tile_by_partition(array, sharding, partitions), sharding)
+
+
+def tile_by_partition(array: Array, sharding: Sharding | None, partitions: int) -> list[Array]:
+    """Padded with zeros where tiles are uneven."""
     if not (sharding and sharding.grid and array.ndim == len(sharding.tile_counts)):
         return [array] * partitions
     tiles = tiles_of(sharding, array.shape)
@@ -55,6 +91,7 @@ def cut(array: Array, sharding: Sharding | None, partitions: int) -> list[Array]
 
 def assembled(pieces: Sequence[Array], sharding: Sharding | None, dims: Sequence[int]) -> Array:
     """The inverse of `cut`."""
+    pieces = added_up(pieces, sharding)
     if not (sharding and sharding.grid):
         return pieces[(sharding and sharding.device) or 0]
     whole = np.empty(dims, pieces[0].dtype)
@@ -121,8 +158,10 @@ def arguments_by_copy(block: Block, arguments: Sequence[Any], spread: Spread) ->
 
 def _pieces(leaf: Any, shape: Shape, sharding: Sharding | None, copies: int, what: str) -> Any:
     stacked = shape.with_dims((copies, *shape.dims))
-    if not shape.is_array or np.shape(leaf) == shape.dims:
+    if not shape.is_array:
         return [leaf] * copies
+    if np.shape(leaf) == shape.dims:
+        return as_terms([leaf] * copies, sharding)
     if np.shape(leaf) == stacked.dims:
         return list(leaf)
     if sharding and (pieces := cut(np.asarray(leaf), sharding, copies))[0].shape == shape.dims:

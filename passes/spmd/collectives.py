@@ -67,7 +67,8 @@ def collectives_of(module: ModuleOp) -> list[Collective]:
     listed = []
     for op, trips, is_lower_bound, attribution in found:
         axes, groups = geometry.of(op)
-        share = received_share(op.opcode.removesuffix("-start"), max(map(len, groups), default=1))
+        opcode = op.opcode.removesuffix("-start")
+        share = received_share(opcode, max(map(len, groups))) if groups else 0
         nbytes, reason = round(share * bytes_sent(op)), note_on(op.result, REASON_NOTE)
         listed.append(
             Collective(op, axes, groups, nbytes, trips, is_lower_bound, attribution, reason)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph
@@ -16,11 +17,14 @@ from hlo_dialect.attributes import COMMON_ATTRIBUTES, VerbatimAttr
 from hlo_dialect.builder import function_of
 from hlo_dialect.computations import (
     attributes_of,
+    entry,
     entry_function,
     set_parameter_attributes,
     signature,
 )
+from hlo_dialect.errors import HloError, HloWarning, clipped
 from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.checks import describe
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.ops.transfers import ChannelOp
 from hlo_dialect.passes.base import HloPass
@@ -50,6 +54,8 @@ from hlo_dialect.values.syntax import read_integers
 from hlo_dialect.xdsl_private import append, nested_ops
 
 _ON_CHANNELS = (ops.CollectiveOp, ChannelOp)
+# What JAX emits for `custom_partitioning`.
+_PARTITIONED_BY_PYTHON = "CustomSPMDPartitioning"
 _ALIAS = re.compile(r"\{([\d,\s]*)\}:\s*\((\d+),\s*\{([\d,\s]*)\}[^()]*\)")
 
 
@@ -64,6 +70,8 @@ class SpmdPartitioning(HloPass):
         if (spread := spread_to_cut(module)) is None:
             return False
         listed = nested_ops(module)
+        _aliases_that_fit(module, entry(module))  # A bad one is refused before anything changes.
+        _warn_of_python_rules(listed)
         # The dimensions of these say too little, and those of their expansions say it all.
         for op_type, expander in (
             (ops.BitcastOp, BitcastExpander),
@@ -89,6 +97,14 @@ def on_each_device(module: ModuleOp) -> ModuleOp:
     if (spread := spread_to_cut(module)) and spread.partitions > 1:
         SpmdPartitioning().run(module := clone_module(module))
     return module
+
+
+def _warn_of_python_rules(listed: Iterable[Operation]) -> None:
+    for op in listed:
+        if isinstance(op, ops.CustomCallOp) and op.custom_call_target == _PARTITIONED_BY_PYTHON:
+            problem = "only the Python process that traced it knows what it computes and sends"
+            warnings.warn(f"{describe(op)} stays a custom call: {problem}", HloWarning, 1)
+            return
 
 
 def _entry(tracer: Tracer, p: Program, block: Block, result: SSAValue) -> FuncOp:
@@ -140,15 +156,23 @@ def _install(module: ModuleOp, new: FuncOp, callees: list[FuncOp]) -> None:
         apply_patterns(module, [remove_marker])
 
 
+def _aliases_that_fit(module: ModuleOp, block: Block) -> list[str]:
+    """A result cannot take the memory of a parameter whose tiles have another shape."""
+    (parameters, result), fitting = signature(block), []
+    for found in _ALIAS.finditer(heading_attribute(module, "input_output_alias")):
+        output, number, path = map(read_integers, found.groups())
+        try:
+            donor = element_shape(Shape.tuple_of(parameters), number + path)
+            fitting += [found[0]] * (element_shape(result, output) == donor)
+        except HloError as error:
+            raise HloError(f"input_output_alias {clipped(found[0])}: {error.message}") from None
+    return fitting
+
+
 def _update_heading(module: ModuleOp, block: Block, count: int, mesh: Mesh, tracer: Tracer) -> None:
     notes, (parameters, result) = tracer.annotations.heading, signature(block)
     shardy = dict.fromkeys(key for key in notes if key.startswith(SHARDY_PREFIX))
-    aliases = [
-        found[0]
-        for found in _ALIAS.finditer(heading_attribute(module, "input_output_alias"))
-        if element_shape(result, read_integers(found[1]))
-        == element_shape(parameters[int(found[2])], read_integers(found[3]))
-    ]
+    aliases = _aliases_that_fit(module, block)
     layout = heading_attribute(module, "entry_computation_layout")
     spellings = {
         "entry_computation_layout": with_dims_of(

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.devices import is_unreduced_boundary
 from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import blame, tuple_or_single
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
@@ -50,4 +51,8 @@ def _check_single_device(op: ops.CustomCallOp) -> None:
         change = (
             f"{op.custom_call_target} turns {tuple_or_single(op.operand_shapes)} into {op.shape}"
         )
-        raise blame(op, HloError(f"{change}, so the module is for several devices and needs it"))
+    elif is_unreduced_boundary(op):
+        change = f"{op.custom_call_target} stands between a sum and its terms"
+    else:
+        return
+    raise blame(op, HloError(f"{change}, so the module is for several devices and needs it"))

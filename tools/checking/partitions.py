@@ -23,9 +23,11 @@ from hlo_dialect.errors import HloError, HloWarning, require
 from hlo_dialect.interpreters.arguments import describe_parameter, leaves, packed
 from hlo_dialect.interpreters.devices.running import pinned
 from hlo_dialect.interpreters.devices.shards import (
+    added_up,
+    as_terms,
     assembled,
-    cut,
     leaf_shardings,
+    tile_by_partition,
     tiles_of,
     whole_shape,
 )
@@ -50,6 +52,13 @@ def is_partition(module: ModuleOp, whole: ModuleOp) -> bool:
     """Whether a partitioner stands between the two."""
     spread = spread_of(module)
     return bool(spread_of(whole).partitioner) and not spread.partitioner and spread.partitions > 1
+
+
+class _Placement(NamedTuple):
+    """Where one array lies."""
+
+    tiles: _Tiles
+    sharding: Sharding
 
 
 class Joined(NamedTuple):
@@ -78,17 +87,14 @@ class Partition:
         counts = len(after.args), len(before.args)
         require(len(set(counts)) == 1, "it has {} parameters, but the whole module {}", *counts)
         self._parameters = Shape.tuple_of(map(shape_of, after.args))
-        self._inputs: list[_Tiles] = []
+        self._inputs: list[_Placement] = []
         for old, new in zip(before.args, after.args, strict=True):
             what = describe_parameter(after, new.index)
-            for tiles in self._placed(old, new, what):
-                require(
-                    tiles is not None,
-                    "neither module says how {} is cut; XLA's dump from just before "
-                    "spmd-partitioning does",
-                    what,
-                )
-                self._inputs.append(tiles or {})
+            for placement in self._placed(old, new, what):
+                if placement is None:
+                    advice = "XLA's dump from just before spmd-partitioning does"
+                    raise HloError(f"neither module says how {what} is cut; {advice}")
+                self._inputs.append(placement)
         self._result = shape_of(root(after))
         self._outputs = list(self._placed(root(before), root(after), "the result"))
 
@@ -99,29 +105,28 @@ class Partition:
             results = f"{count} results are" if count > 1 else "one result is"
             yield f"neither module says how {results} cut, so each tile was put where it fits best"
 
-    def _placed(self, old: SSAValue, new: SSAValue, what: str) -> Iterator[_Tiles | None]:
+    def _placed(self, old: SSAValue, new: SSAValue, what: str) -> Iterator[_Placement | None]:
         wholes, pieces = shape_of(old).leaves(), shape_of(new).leaves()
         misfit = f"{what} is {shape_of(new)}, which is no part of the whole {shape_of(old)}"
         require(len(wholes) == len(pieces), "{}", misfit)
         for whole, piece, *stated in zip(wholes, pieces, _stated(new), _stated(old), strict=True):
             require(_may_be_tile(piece, whole), "{}", misfit)
-            fitting = (self._tiles(each, whole, piece) for each in (*stated, Sharding.replicated()))
-            yield next(filter(None, fitting), None)
+            shardings = filter(None, (*stated, Sharding.replicated()))
+            placements = (_Placement(self._tiles(each, whole, piece), each) for each in shardings)
+            yield next((each for each in placements if each.tiles), None)
 
-    def _tiles(self, sharding: Sharding | None, whole: Shape, piece: Shape) -> _Tiles | None:
-        """None unless the sharding cuts `whole` into such pieces, for these devices."""
+    def _tiles(self, sharding: Sharding, whole: Shape, piece: Shape) -> _Tiles:
+        """Empty unless the sharding cuts `whole` into such pieces, for these devices."""
         everyone = range(self.spread.partitions)
-        if sharding is None:
-            return None
         if not sharding.grid:
             holders = everyone if sharding.device is None else [sharding.device]
             fits = piece.dims == whole.dims and holders[-1] in everyone
-            return dict.fromkeys(holders, ()) if fits else None
+            return dict.fromkeys(holders, ()) if fits else {}
         counts = sharding.tile_counts
         if len(counts) != whole.rank or piece.dims != tuple(map(ceil_div, whole.dims, counts)):
-            return None
+            return {}
         tiles = tiles_of(sharding, whole.dims)
-        return tiles if sorted(tiles) == list(everyone) else None
+        return tiles if sorted(tiles) == list(everyone) else {}
 
     def on_all_devices(self, module: ModuleOp) -> ModuleOp:
         """A copy of the partitioned module, whose arrays all have a row for each device."""
@@ -134,7 +139,8 @@ class Partition:
         """No result may depend on the padding of uneven tiles, so that is NaN, or all bits set."""
         stacks = []
         shapes = self._parameters.leaves()
-        for array, piece, tiles in zip(leaves(tuple(arguments)), shapes, self._inputs, strict=True):
+        arrays = zip(leaves(tuple(arguments)), shapes, self._inputs, strict=True)
+        for array, piece, (tiles, sharding) in arrays:
             if not piece.is_array:
                 stacks.append(array)
                 continue
@@ -144,6 +150,8 @@ class Partition:
                 replica, partition = divmod(device, self.spread.partitions)
                 part = _view(self._by_replica(array)[replica, ...], tiles.get(partition, ()))
                 _corner(stack[device, ...], part)[...] = part
+            for pieces in np.split(stack, self.spread.replicas):
+                pieces[...] = as_terms(list(pieces), sharding)
             stacks.append(stack)
         return tuple(packed(self._parameters, iter(stacks)))
 
@@ -151,13 +159,15 @@ class Partition:
         """Of the devices that hold an element, the one furthest from `expected` counts."""
         wholes, owners = [], []
         arrays = zip(leaves(result), leaves(expected), self._outputs, strict=True)
-        for shape, (stack, wanted, tiles) in zip(self._result.leaves(), arrays, strict=True):
+        for shape, (stack, wanted, placement) in zip(self._result.leaves(), arrays, strict=True):
             whole, owner = np.zeros_like(wanted), np.full(wanted.shape, -1, np.int32)
             for replica in range(self.spread.replicas if shape.is_array else 0):
                 first = replica * self.spread.partitions
                 pieces = stack[first : first + self.spread.partitions]
+                pieces = np.stack(added_up(list(pieces), placement and placement.sharding))
                 views = [self._by_replica(each)[replica, ...] for each in (wanted, whole, owner)]
-                for partition, tile in (tiles or _nearest_tiles(pieces, views[0])).items():
+                tiles = placement.tiles if placement else _nearest_tiles(pieces, views[0])
+                for partition, tile in tiles.items():
                     parts = (_view(view, tile) for view in views)
                     _keep_the_worse(pieces[partition, ...], first + partition, *parts)
             wholes.append(whole)
@@ -243,7 +253,8 @@ def whole_results(module: ModuleOp, result: Value, names: Sequence[str]) -> Any:
         sharding = sharding if spread.replicas == 1 else None
         rows = [stack[device, ...] for device in range(len(stack))]
         whole = assembled(rows, sharding, whole_shape(leaf, sharding).dims)
-        again = zip(rows, cut(whole, sharding, len(rows)), strict=True)
+        tiles = tile_by_partition(whole, sharding, len(rows))
+        again = zip(added_up(rows, sharding), tiles, strict=True)
         odd = [device for device, pair in enumerate(again) if not identical(*pair).all()]
         if odd and (sharding is None or sharding.device is None):
             problem = (

@@ -33,7 +33,7 @@ def _freedoms(module: ModuleOp, side: str) -> Iterator[bool]:
 def _promised(nodes: Nodes, stated: Annotation | None, shape: Shape, is_free: bool) -> Annotation:
     if stated is None or stated.is_inferred:
         start = stated.tiling if stated and is_free else nodes.tilings.whole(shape.rank)
-        stated = Annotation(start, frozenset(range(shape.rank)))
+        stated = Annotation(start, frozenset(range(shape.rank)), is_default=not is_free)
     require(
         shape.is_static or not stated.tiling.axes,
         "{} is dynamic, so it cannot be cut; run dynamic_padder first",

@@ -56,7 +56,8 @@ class Reasons:
     def _called(self, node: Node) -> str:
         source, op = node.source, node.source.owner
         if isinstance(node.choice.method, Pinned) and not node.outputs:
-            return f"result {self._results[node]}" if len(self._results) > 1 else "the result"
+            result = f"result {self._results[node]}" if len(self._results) > 1 else "the result"
+            return result + ", which has no sharding," * node.choice.method.annotation.is_default
         if isinstance(source, BlockArgument) or not isinstance(op, ops.HloOp):
             return f"the parameter %{name_of(source) or ''}".removesuffix(" %")
         kind = "the " + op.opcode

@@ -15,7 +15,7 @@ from hlo_dialect.analysis.attribution import Attributions
 from hlo_dialect.analysis.call_graph import callee_graph
 from hlo_dialect.analysis.devices import is_manual_boundary
 from hlo_dialect.computations import root
-from hlo_dialect.errors import HloError
+from hlo_dialect.errors import HloError, require
 from hlo_dialect.ops.base import has_side_effects
 from hlo_dialect.ops.control_flow import MARKERS, SHARDING_MARKERS
 from hlo_dialect.ops.values import BarrierOp
@@ -139,6 +139,7 @@ class Tracer(Nodes):
     def _marker(self, op: ops.CustomCallOp, operands: list[Value]) -> list[Value]:
         if is_manual_boundary(op):
             return markers.across_border(self, op, operands)
+        require(not op.changes_shape(), "it only annotates, so it must give its operands' shapes")
         if op.custom_call_target in _BARRIERS:
             return markers.through_barrier(self, op, operands)
         if (group := note_on(op.result, "xla.sdy.sharding_group_id")) is not None:

@@ -52,6 +52,8 @@ class Annotation:
     # Names the values that are to be sharded alike.
     group: str | None = None
     is_inferred: bool = False
+    # It is replicated only because the module does not say otherwise.
+    is_default: bool = False
 
 
 class Annotations:

@@ -288,3 +288,82 @@ def test_the_same_module_always_gives_the_same_text():
     module = with_random_shardings(random_module(3, steps=30, sizes=SIZES)[0], 3)
     first, second = (hlo.to_hlo_text(partitioned(module)) for _ in range(2))
     assert first == second
+
+
+def _with_unreduced_borders(instruction):
+    def border(side, direction):
+        return f"""custom_call_target="xla.sdy.{direction}Shape", frontend_attributes={{
+          xla.sdy.manual_axes="#sdy<manual_axes{{\\"m\\"}}>",
+          xla.sdy.{side}_shardings="<[<@mesh, [{{}}], unreduced={{\\"m\\"}}>]>"}}"""
+
+    return hlo.parse(f"""HloModule test,
+      frontend_attributes={{xla.sdy.meshes={{mesh = #sdy.mesh<["d"=2, "m"=3]>}}}}
+    {reducer("add", "s32")}
+    local {{ term = s32[4] parameter(0)  ROOT r = s32[4] {instruction} }}
+    ENTRY main {{
+      x = s32[4] parameter(0)
+      inside = s32[4] custom-call(x), {border("in", "GlobalToLocal")}
+      done = s32[4] call(inside), to_apply=local
+      ROOT y = s32[4] custom-call(done), {border("out", "LocalToGlobal")}
+    }}""")
+
+
+ALONG_M = "channel_id=1, replica_groups=[2,3]<=[6], use_global_device_ids=true, to_apply=add"
+
+
+@pytest.mark.parametrize(
+    ("inside", "expected"),
+    [
+        ("add(term, s32[4] constant({1, 1, 1, 1}))", [4, 5, 6, 7]),
+        (f"all-reduce(term), {ALONG_M}", [3, 6, 9, 12]),
+    ],
+)
+def test_an_unreduced_array_enters_a_manual_region_as_terms_and_leaves_as_their_sum(
+    inside, expected
+):
+    module, x = _with_unreduced_borders(inside), np.int32([1, 2, 3, 4])
+    assert hlo.evaluate(module, x).tolist() == hlo.compile(module)(x).tolist() == expected
+    checked_partition(module, [x], np.int32(expected))
+    with pytest.raises(hlo.HloError, match="between a sum and its terms"):
+        hlo.run_passes(module, "sharding-remover")
+
+
+MESH = 'frontend_attributes={xla.sdy.meshes={mesh = #sdy.mesh<["d"=4]>}}'
+CONSTRAINT = f'custom_call_target="Sharding", {SPLIT}'
+
+
+@pytest.mark.parametrize(
+    ("heading", "result", "said"),
+    [
+        ("num_partitions=4", f"s32[2] custom-call(x), {CONSTRAINT}", "%y .* its operands' shapes"),
+        ("num_partitions=4", f"s32[8] custom-call(), {CONSTRAINT}", "%y .* its operands' shapes"),
+        ("input_output_alias={ {}: (3, {}) }", "negate(x)", "input_output_alias .* no element 3"),
+        (
+            MESH,
+            'negate(x), frontend_attributes={xla.sdy.sharding="<@mesh, [{d}]>"}',
+            "%y .* an axis in quotes, found d",
+        ),
+    ],
+)
+def test_bad_annotations(heading, result, said):
+    body = f"x = s32[8] parameter(0), {SPLIT}  ROOT y = {result}"
+    module = hlo.parse(f"HloModule test, {heading}\nENTRY main {{ {body} }}")
+    before = hlo.to_hlo_text(module)
+    with pytest.raises(hlo.HloError, match=said):
+        hlo.run_passes(module, "spmd-partitioning")
+    assert hlo.to_hlo_text(module) == before
+
+
+def test_a_result_without_a_sharding_says_why_it_is_gathered():
+    body = f"ENTRY my_spmd_step {{ x = s32[8] parameter(0), {SPLIT}  ROOT y = negate(x) }}"
+    (gather,) = collectives_of(partitioned(hlo.parse(f"HloModule test\n{body}")))
+    assert gather.reason.endswith("but the result, which has no sharding, needs [-]")
+    free = "HloModule test, allow_spmd_sharding_propagation_to_output={true}"
+    assert not collectives_of(partitioned(hlo.parse(f"{free}\n{body}")))
+
+
+def test_a_call_that_python_partitions_gets_a_warning():
+    module = on_four(f"""x = s32[8] parameter(0), {SPLIT}
+    ROOT y = s32[8] custom-call(x), custom_call_target="CustomSPMDPartitioning" """)
+    with pytest.warns(hlo.HloWarning, match="%y .* stays a custom call"):
+        hlo.run_passes(module, "spmd-partitioning")

@@ -244,3 +244,37 @@ def test_a_fault_that_needs_one_devices_input_is_reduced(tmp_path, monkeypatch, 
     output, said = capfd.readouterr()
     assert "the module fails: result 1[1] on device 3 is -3.5 against 0.5" in said
     assert "abs" in (left := opcodes(hlo.parse(output))) and "collective-permute" not in left
+
+
+UNREDUCED = "sharding={devices=[2,2]<=[4] last_tile_dims={unreduced}}"
+
+
+def test_an_unreduced_array_is_the_sum_of_its_pieces(hlo_run):
+    def negated(dims, name):
+        body = f"x = f32[{dims}] parameter(0), {UNREDUCED} ROOT r = negate(x), {UNREDUCED}"
+        return on_four(body, name=name)
+
+    whole, local = negated(8, "main"), negated(4, "main_spmd")
+    assert "agree on the result" in hlo_run(local, whole=whole, inputs=[X])[1]
+    assert "disagree" in hlo_run(local.replace("negate", "cosine"), whole=whole, inputs=[X])[1]
+    assert hlo_run(whole, f"--passes={PARTITION}", "--check-passes")[0] == 0
+    terms = np.arange(16, dtype="f4").reshape(4, 4)
+    for given, total in (X, X), (terms, terms.reshape(2, 2, 4).sum(1).ravel()):
+        assert hlo_run(local, "--join", "--o=out.npz", inputs=[given]) == (0, "")
+        np.testing.assert_array_equal(*np.load("out.npz").values(), -total)
+
+
+@pytest.mark.parametrize("element", ["f32", "f16"])
+def test_lookups_in_a_table_that_is_cut_may_be_added_in_any_order(element, monkeypatch):
+    lookups = "".join(
+        f"""{name} = {element}[16] gather(table, s32[16] parameter({number})), offset_dims={{}},
+        collapsed_slice_dims={{0}}, start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1}}
+        """
+        for number, name in enumerate("abc", 1)
+    )
+    body = f"table = {element}[64] parameter(0), {BY_ROW} {lookups} ROOT r = subtract(add(a, b), c)"
+    module = hlo.parse(on_four(body, name="main"))
+    monkeypatch.setattr(pass_checking, "_MOST_INPUTS", 24)
+    assert hlo.check_passes(module, PARTITION) is None
+    hlo.run_passes(module, PARTITION)
+    assert hlo.to_hlo_text(module).count(" all-reduce(") == 1
