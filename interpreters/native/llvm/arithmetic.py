@@ -330,6 +330,8 @@ _EXACT_FLOAT: dict[str, Callable[..., Value]] = {
     "real": lambda x: x,
     "imag": lambda x: x.like(0),
 }
+# A small type may lack the whole number above its greatest, and may have no NaN.
+_MAY_LEAVE_SMALL_TYPE = ("ceil", "floor", "round-nearest-even", "round-nearest-afz", "remainder")
 _FLOAT: dict[str, Callable[..., Value]] = {
     "divide": Value.__truediv__,
     "sqrt": _intrinsic("sqrt"),
@@ -411,6 +413,8 @@ def apply(
     if source.is_float:
         if opcode in _EXACT_FLOAT:
             exact = _EXACT_FLOAT[opcode](*operands)
+            if opcode in _MAY_LEAVE_SMALL_TYPE and is_small_float(result):
+                return rounded(exact, result)
             # Adding zero makes +0 of a -0, which some types lack.
             return exact if result.has_sign_bit or result is PRED else exact + 0.0
         return rounded((_FLOAT.get(opcode) or _SHARED[opcode])(*operands), result)

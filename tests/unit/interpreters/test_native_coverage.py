@@ -234,6 +234,16 @@ def test_every_pair_of_narrow_values(name):
     assert_same(all_native(module, *arguments), hlo.evaluate(module, *arguments))
 
 
+@pytest.mark.parametrize("name", ["f8e3m4", "f6e2m3fn", "f4e2m1fn", "f8e4m3fnuz"])
+def test_rounding_and_remainders_stay_within_a_narrow_type(name):
+    element = ARRAY_TYPES[name]
+    codes = np.arange(2**element.bits, dtype=np.uint8).view(element.dtype)
+    module = entry_module(f"""x = {name}[{len(codes)}] parameter(0)
+        r = tuple(ceil(x), floor(x), round-nearest-even(x), round-nearest-afz(x),
+          abs(remainder(x, subtract(x, x))))""")
+    assert_same(all_native(module, codes), hlo.evaluate(module, codes))
+
+
 @pytest.mark.parametrize(
     "types",
     [
@@ -246,7 +256,7 @@ def test_every_pair_of_narrow_values(name):
         "bf16 bf16 f32",
     ],
 )
-@pytest.mark.parametrize(("depth", "side"), [(64, 0), (64, 1), (30, 0), (33, 1), (2, 0), (4, 0)])
+@pytest.mark.parametrize(("depth", "side"), [(64, 0), (64, 1), (30, 0), (33, 1)])
 def test_products_of_narrow_types(types, depth, side):
     left, right, result = types.split()
     dims = f"2,{depth},37" if side == 0 else f"2,37,{depth}"
@@ -256,6 +266,16 @@ def test_products_of_narrow_types(types, depth, side):
     generator, shapes = np.random.default_rng(0), map(hlo.shape_of, hlo.entry(module).args)
     arguments = [generator.integers(-128, 128, x.dims).astype(x.element.dtype) for x in shapes]
     assert_same(all_native(module, *arguments), hlo.evaluate(module, *arguments))
+
+
+@pytest.mark.parametrize(("name", "depth", "total"), [("bf16", 2, "f32"), ("s8", 4, "s32")])
+def test_a_narrow_product_that_is_one_word_deep(name, depth, total):
+    check_text(
+        f"""x = {name}[32,{depth},3] parameter(0) y = {name}[36,{depth},2,3] parameter(1)
+        r = {total}[3,32,36,2] dot(x, y), lhs_batch_dims={{2}}, rhs_batch_dims={{3}},
+          lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}""",
+        1e-5,
+    )
 
 
 @pytest.mark.parametrize(
