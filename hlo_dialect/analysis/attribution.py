@@ -21,6 +21,7 @@ FORWARD, BACKWARD, RECOMPUTED = "forward", "backward", "recomputed"
 # What no gradient is taken of: an optimiser's update, or all of a program for inference.
 UNDIFFERENTIATED = "not differentiated"
 
+_COMBINED = re.compile(r"(^|/)\(([^:]*):.*\)$")
 # An old JAX puts an op's parameters in square brackets, and they may hold slashes.
 _PART = re.compile(r"(?:[^/\[]++|\[[^\]]*+\]?)++")
 _TRANSFORMED = re.compile(r"(?:jvp|transpose|vmap|remat|pmap)\((.*)\)")
@@ -94,10 +95,14 @@ class Attributions:
             inner = [root(op.calls.block), *(x.result for x in instructions(op.calls.block)[::-1])]
             return next(filter(None, map(self._stated, inner)), None)
         if id(metadata) not in self._read:
-            # XLA joins the names of instructions that it merges.
-            name = get_attribute(value, "metadata").get("op_name", "").partition(";")[0]
+            name = _first_of_merged(get_attribute(value, "metadata").get("op_name", ""))
             self._read[id(metadata)] = Attribution(name, source_location(value))
         return self._read[id(metadata)]
+
+
+def _first_of_merged(op_name: str) -> str:
+    """XLA names what it merges `scope/a;scope/b`, or `scope/(a:b)` if they are collectives."""
+    return _COMBINED.sub(r"\1\2", op_name.partition(";")[0])
 
 
 @lru_cache(maxsize=1 << 14)

@@ -1,6 +1,8 @@
 import pytest
 
-from hlo_dialect.analysis.attribution import Attribution
+import hlo_dialect as hlo
+from hlo_dialect.analysis.attribution import Attribution, Attributions, Context
+from hlo_dialect.computations import entry, root
 
 
 @pytest.mark.parametrize(
@@ -28,3 +30,11 @@ from hlo_dialect.analysis.attribution import Attribution
 def test_an_op_name_gives_scope_and_direction(op_name, scope, direction):
     attribution = Attribution(op_name)
     assert (" ".join(attribution.scope), attribution.direction) == (scope, direction)
+
+
+@pytest.mark.parametrize(
+    "merged", ["jit(f)/query/add;jit(f)/key/add", "jit(f)/(query/add:key/add:value/add)"]
+)
+def test_a_merged_instruction_goes_by_its_first_name(merged):
+    module = hlo.parse(f'ENTRY e {{ x = f32[] parameter(0), metadata={{op_name="{merged}"}} }}')
+    assert Attributions().of(root(entry(module)), Context()).scope == ("jit(f)", "query")
