@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 from functools import cache
 from pathlib import Path
 
@@ -7,6 +8,9 @@ from hypothesis import HealthCheck, settings
 
 # JAX is only a peer here, and need not look for accelerators.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+# A job in the background inherits a SIGINT that is ignored, and tests of Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Seeded, so that a run can be repeated. HYPOTHESIS_PROFILE=long searches further, unseeded.
 COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

@@ -207,7 +207,6 @@ def interrupt():
         threading.Event().wait(0.01)
     signal.raise_signal(signal.SIGINT)
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Thread(target=interrupt, daemon=True).start()
 raise SystemExit(main(["--engine={engine}"]))
 """

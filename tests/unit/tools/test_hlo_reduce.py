@@ -230,9 +230,7 @@ def test_ctrl_c_gives_the_best_so_far(tmp_path):
     # It waits as soon as something has been taken away for good.
     script = """sh -c 'test -e smaller && kill -INT $(cat pid) && sleep 600
         grep -q "tanh(" "$0" || exit 0; grep -q " sine(" "$0" || touch smaller; exit 1'"""
-    # A job in the background inherits a SIGINT that is ignored.
-    program = """import os, signal, sys; from hlo_dialect.tools.commands.reduce import main
-signal.signal(signal.SIGINT, signal.default_int_handler)
+    program = """import os, sys; from hlo_dialect.tools.commands.reduce import main
 print(os.getpid(), file=open("pid", "w"), flush=True); sys.exit(main())"""
     command = [sys.executable, "-c", program, "m.hlo", f"--script={script}"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
