@@ -51,7 +51,8 @@ SHARDING_MARKERS = frozenset(
     }
 )
 # They say where a value lives, or how it is laid out, and do not change it.
-_PLACEMENTS = ("annotate_device_placement", "LayoutConstraint", "MoveToHost", "MoveToDevice")
+MEMORY_PLACEMENT = "annotate_device_placement"
+_PLACEMENTS = (MEMORY_PLACEMENT, "LayoutConstraint", "MoveToHost", "MoveToDevice")
 MARKERS = frozenset({*SHARDING_MARKERS, *_PLACEMENTS})
 TOP_K = "TopK"
 # The body of a computation that the text left out. Its backend config is that one's name.

@@ -25,9 +25,10 @@ from hlo_dialect.interpreters.reference.custom_calls.registry import (
     warn_of_skipping,
 )
 from hlo_dialect.ops.base import blame, tuple_or_single
-from hlo_dialect.ops.control_flow import MISSING_COMPUTATION
+from hlo_dialect.ops.control_flow import MEMORY_PLACEMENT, MISSING_COMPUTATION
 from hlo_dialect.ops.transfers import TransferOp
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
+from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.spmd.sharding_remover import remove_marker
 from hlo_dialect.passes.trimming.stripping import DropAttributes
 from hlo_dialect.spelling import ENTRY_LAYOUT, MODULE_PREFIX
@@ -130,7 +131,8 @@ def compile_module(
     for name in _CALLERS_OWN:
         module.attributes.pop(name, None)
     if spread.partitioner is None:
-        apply_patterns(module, [remove_marker])
+        is_cpu = devices[0].platform == "cpu"
+        apply_patterns(module, [remove_marker, _remove_placement] if is_cpu else [remove_marker])
         apply_patterns(module, [DropAttributes(frozenset({"sharding"}))], repeat=False)
     converted = load_bytecode(to_bytecode(module), spread)
     with xla.refusals("XLA cannot compile the module"):
@@ -141,6 +143,12 @@ def compile_module(
             partitioner=spread.partitioner,
             excess_precision=excess_precision,
         )
+
+
+@rule(ops.CustomCallOp)
+def _remove_placement(op: ops.CustomCallOp, b: Rewrite) -> SSAValue | None:
+    """XLA:CPU has one kind of memory, but drops these only in its partitioner, which we skip."""
+    return op.args[0] if op.custom_call_target == MEMORY_PLACEMENT and len(op.args) == 1 else None
 
 
 def _without_idle_callbacks(module: ModuleOp) -> ModuleOp:

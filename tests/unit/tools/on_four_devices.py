@@ -153,3 +153,15 @@ def test_groups_over_a_mesh():
         return XlaExecutable(module)(X[:4, :1], X[4:, :1])
 
     assert_same(exchanged("mesh['a'=2,'b'=2] {'a'}"), exchanged("{{0,2},{1,3}}"))
+
+
+def test_a_partitioned_module_that_keeps_an_array_on_the_host():
+    module = hlo.parse("""HloModule m, num_partitions=4
+    ENTRY e {
+      x = f32[8,8] parameter(0), sharding={devices=[4,1]<=[4]}
+      kept = f32[8,8] custom-call(x), custom_call_target="annotate_device_placement",
+        custom_call_has_side_effect=true, frontend_attributes={_xla_buffer_placement="pinned_host"}
+      ROOT y = f32[8,8] negate(kept), sharding={replicated}
+    }""")
+    hlo.run_passes(module, "sharding-propagation,spmd-partitioning")
+    assert_same(XlaExecutable(module)(X.reshape(4, 2, 8)), np.stack([-X] * 4))
