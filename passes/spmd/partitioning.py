@@ -23,7 +23,7 @@ from hlo_dialect.computations import (
     signature,
 )
 from hlo_dialect.errors import HloError, HloWarning, clipped
-from hlo_dialect.ops.base import defining_op
+from hlo_dialect.ops.base import blame, defining_op
 from hlo_dialect.ops.checks import describe
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.ops.transfers import ChannelOp
@@ -54,6 +54,7 @@ from hlo_dialect.values.syntax import read_integers
 from hlo_dialect.xdsl_private import append, nested_ops
 
 _ON_CHANNELS = (ops.CollectiveOp, ChannelOp)
+_MADE_ANEW = (ops.TupleOp, ops.GetTupleElementOp, ops.DomainOp)
 # What JAX emits for `custom_partitioning`.
 _PARTITIONED_BY_PYTHON = "CustomSPMDPartitioning"
 _ALIAS = re.compile(r"\{([\d,\s]*)\}:\s*\((\d+),\s*\{([\d,\s]*)\}[^()]*\)")
@@ -71,6 +72,7 @@ class SpmdPartitioning(HloPass):
             return False
         listed = nested_ops(module)
         _aliases_that_fit(module, entry(module))  # A bad one is refused before anything changes.
+        _refuse_to_lose_attributes(listed)
         _warn_of_python_rules(listed)
         # The dimensions of these say too little, and those of their expansions say it all.
         for op_type, expander in (
@@ -97,6 +99,16 @@ def on_each_device(module: ModuleOp) -> ModuleOp:
     if (spread := spread_to_cut(module)) and spread.partitions > 1:
         SpmdPartitioning().run(module := clone_module(module))
     return module
+
+
+def _refuse_to_lose_attributes(listed: Iterable[Operation]) -> None:
+    """Any other op is kept, with its unknown attributes."""
+    for op in listed:
+        is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
+        if is_marker or isinstance(op, _MADE_ANEW):
+            assert isinstance(op, ops.HloOp)
+            for name in op.unknown_attributes:
+                raise blame(op, HloError(f"partitioning would lose its unknown attribute {name}"))
 
 
 def _warn_of_python_rules(listed: Iterable[Operation]) -> None:

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
 
@@ -246,7 +247,8 @@ def test_running_warns_of_an_unknown_attribute(run, text):
         assert run(hlo.parse(text), 2.0) == -2
 
 
-def modules_of_the_lit_tests():
+def modules_with_an_unknown_attribute_on_every_op():
+    """They are the passes' own examples."""
     for path in sorted((LIT / "passes").rglob("*.hlo")):
         for number, text in enumerate(path.read_text().split("// -----")):
             try:
@@ -254,6 +256,10 @@ def modules_of_the_lit_tests():
                     module = hlo.parse(text)
             except hlo.HloError:
                 continue  # A test of an error.
+            for op in nested_ops(module):
+                if isinstance(op, ops.HloOp):
+                    op.attributes["mystery"] = VerbatimAttr("on")
+            hlo.run_passes(module, "dce")  # Functions that nothing calls go.
             yield f"{path.stem}-{number}", module
 
 
@@ -261,10 +267,12 @@ def modules_of_the_lit_tests():
 NOT_OPTIMISING = ("extract", "bind-dynamic", "dynamic_padder", "dynamic-dimension-inf", "copy-")
 # This flattens the tuples and drops the signs of parameters, whatever reads them.
 NOT_OPTIMISING += ("convert-hlo-to-linalg",)
+# This must gather an op's operands, and cut its result. It has a test of its own below.
+NOT_OPTIMISING += ("spmd-partitioning",)
 
 
 def test_no_pass_touches_an_op_with_an_unknown_attribute():
-    """With one on every op of the passes' own examples, each must stay, on the same operands."""
+    """Each must stay, on the same operands."""
 
     def outline(module):
         found = (op for op in nested_ops(module) if isinstance(op, ops.HloOp))
@@ -273,19 +281,39 @@ def test_no_pass_touches_an_op_with_an_unknown_attribute():
         ]
 
     count = 0
-    for name, module in modules_of_the_lit_tests():
-        for op in nested_ops(module):
-            if isinstance(op, ops.HloOp):
-                op.attributes["mystery"] = VerbatimAttr("on")
-                count += 1
-        hlo.run_passes(module, "dce")  # Functions that nothing calls go.
-        before = outline(module)
+    for name, module in modules_with_an_unknown_attribute_on_every_op():
+        count += len(before := outline(module))
         for each in BUILT_IN:
             if not each.startswith(NOT_OPTIMISING):
                 with suppress(hlo.HloError):  # Some examples are of what a pass refuses.
                     hlo.run_passes(module, each)
                 assert outline(module) == before, (name, each)
     assert count > 1000
+
+
+@pytest.mark.filterwarnings("ignore::hlo_dialect.HloWarning")
+def test_the_partitioner_keeps_an_op_with_an_unknown_attribute_whole():
+    holders = (ops.CallOp, ops.FusionOp, ops.LoopOp, ops.ConditionalOp)  # These take tiles.
+
+    def outline(module):
+        found = (op for op in nested_ops(module) if "mystery" in op.attributes)
+        return Counter(
+            op.opcode if isinstance(op, holders) else (op.opcode, op.shape, *op.operand_shapes)
+            for op in found
+        )
+
+    count = 0
+    for name, module in modules_with_an_unknown_attribute_on_every_op():
+        before, text = outline(module), hlo.to_hlo_text(module)
+        with suppress(hlo.HloError):
+            hlo.run_passes(module, "spmd-partitioning")
+        assert outline(module) == before, name
+        count += hlo.to_hlo_text(module) != text
+    assert count > 5
+    module = entry_module("""x = f32[4] parameter(0), sharding={devices=[2]<=[2]}
+        t = tuple(x), mystery=on""")
+    with pytest.raises(hlo.HloError, match=r"%t .*would lose its unknown attribute mystery"):
+        hlo.run_passes(module, "spmd-partitioning")
 
 
 def test_nothing_is_concluded_from_an_op_with_an_unknown_attribute():
