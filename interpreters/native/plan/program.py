@@ -17,9 +17,9 @@ from hlo_dialect.errors import HloError
 from hlo_dialect.interpreters.arguments import leaves, packed
 from hlo_dialect.interpreters.native.buffers import Buffer, Home
 from hlo_dialect.interpreters.native.kernels.kernel import Kernel
-from hlo_dialect.interpreters.native.kernels.registry import plan_kernel
 from hlo_dialect.interpreters.native.llvm.target import Target
 from hlo_dialect.interpreters.native.plan.donation import pair_donations
+from hlo_dialect.interpreters.native.plan.equal_fusions import KernelPlanner
 from hlo_dialect.interpreters.native.plan.ordering import in_running_order
 from hlo_dialect.interpreters.native.steps import Call, Copy, Interpret, Jump, Label, Program, Step
 from hlo_dialect.ops.base import blame, defining_op, has_side_effects
@@ -93,6 +93,7 @@ class _Builder:
         self.target, self.on_call = target, on_call
         self.steps: list[Step] = []
         self.depth = 0
+        self.planner = KernelPlanner()
 
     def block(self, block: Block, arguments: Sequence[Any]) -> Any:
         """Gives the root's buffers. A value is a buffer, or a tuple of values."""
@@ -143,7 +144,7 @@ class _Builder:
     ) -> Sequence[Step] | None:
         if any(isinstance(operand, tuple) for operand in operands):
             return None
-        return plan_kernel(Kernel.of(op, operands, outputs, self.target))
+        return self.planner.plan(Kernel.of(op, operands, outputs, self.target))
 
     def loop(self, op: ops.LoopOp, init: Any) -> Any:
         state = _new_buffers(op.shape, op)
