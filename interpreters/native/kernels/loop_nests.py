@@ -38,6 +38,7 @@ from hlo_dialect.values.element_types import PRED, S32, S64
 from hlo_dialect.values.shapes import shape_of
 
 _MOST_STORES = 8
+_MANY_UPDATES, _FEW_NODES = 1 << 12, 8
 
 
 def plan_loop_nests(kernel: Kernel) -> list[Step] | None:
@@ -179,11 +180,13 @@ def _update(
     nest: Callable[..., Nest] = _scatter if isinstance(op, ops.ScatterOp) else _update_slice
     direct = nest(lowering, op, loops, point, values, outputs)
     place = None if isinstance(op, ops.ScatterOp) else direct.stores[0].offset
-    if not any(
-        load.buffer in initial and load.index != place for load in of_kind(Load, reachable(values))
-    ):
+    nodes = reachable(values)
+    # Computing such updates first is cheaper than copying the target.
+    reads_target = any(x.buffer in initial and x.index != place for x in of_kind(Load, nodes))
+    # One element at a time, on one thread, is no way to compute costly updates.
+    is_serial = direct.ordered.issuperset(loops) and trips(loops) >= _MANY_UPDATES
+    if not (reads_target or (is_serial and len(nodes) > _FEW_NODES)):
         return Plan([*nests, direct], initial)
-    # The updates read what they replace. Computing them first is cheaper than copying the target.
     staged = [Buffer(shape_of(update).nbytes, op=op) for update in updates]
     stores = [
         Store(buffer, linearize(point, sizes), value)
@@ -193,7 +196,7 @@ def _update(
         lowering.load(buffer, update, point) for buffer, update in zip(staged, updates, strict=True)
     ]
     second = nest(lowering, op, loops, point, values, outputs)
-    return Plan([Nest(loops, stores, lowering.graph), second], initial)
+    return Plan([*nests, Nest(loops, stores, lowering.graph), second], initial)
 
 
 def _update_slice(

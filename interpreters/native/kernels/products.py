@@ -41,13 +41,19 @@ from hlo_dialect.values.element_types import (
 from hlo_dialect.values.shapes import shape_of
 
 _TILE_ROWS = 6
+# A tile of one vector needs more rows, so that no multiply-add waits for the one before it.
+_NARROW_TILE_ROWS = 8
+_NARROWEST_BITS = 128
+# Beside the multiply-adds on one vector of a tile.
+_COST_OF_LOADING_A = 0.6
 # Fewer rows than this in a task, and packing B for them costs too much.
 _FEWEST_TASK_ROWS = 96
 # A deep product with a small result is summed in this many parts, whatever the threads.
 _DEPTH_PARTS = 16
 _SHALLOWEST_IN_PARTS, _LARGEST_IN_PARTS, _RESULTS_PER_DEPTH = 2048, 1 << 16, 8
-# A is packed if its elements lie this many bytes apart along the depth.
-_FAR_APART = 256
+# A is packed if its elements lie this many bytes apart along the depth, unless a tile has so many
+# vectors that their work hides the wait.
+_FAR_APART, _VECTORS_THAT_HIDE = 256, 3
 # Variables with this serial number and lower ones are not those of any point.
 _NEW_SERIAL = -1
 
@@ -238,16 +244,23 @@ def _runs(table: Array, width: int) -> Array:
 
 def _choose_tile(product: _Product, target: Target) -> tiles.Tile:
     element, columns = product.element, trips(product.columns)
-    lanes, rows = target.lanes(element.bits), min(trips(product.rows), _TILE_ROWS)
-    vectors = 4 if target.registers >= 32 or rows <= 2 else 2
-    while vectors > 1 and columns <= lanes * vectors // 2:
-        vectors //= 2
+    lanes = target.lanes(element.bits)
+    while not product.words and lanes * element.bits > _NARROWEST_BITS and 2 * columns <= lanes:
+        lanes //= 2
+    most = 4 if target.registers >= 32 or trips(product.rows) <= 2 else 2
+    # A tile's loads of A are shared by its vectors, but what juts out past the result is wasted.
+    vectors = min(
+        range(most, 0, -1), key=lambda n: ceil_div(columns, lanes * n) * (n + _COST_OF_LOADING_A)
+    )
+    rows = min(trips(product.rows), _TILE_ROWS if vectors > 1 else _NARROW_TILE_ROWS)
     stride = abs(product.a.offset.terms.get(product.depth[-1], 0)) * element.itemsize
     is_contiguous = _runs(
         _offsets(product.b.offset, product.columns, lanes * vectors), lanes * vectors
     ).all()
-    packs_a = stride >= _FAR_APART and columns > 2 * lanes * vectors
-    packs_b = not is_contiguous or trips(product.rows) > _TILE_ROWS
+    packs_a = (
+        stride >= _FAR_APART and vectors < _VECTORS_THAT_HIDE and columns > 2 * lanes * vectors
+    )
+    packs_b = not is_contiguous or trips(product.rows) > rows
     tile = tiles.Tile(register_type(element), rows, lanes * vectors, lanes, packs_a, packs_b)
     words = product.words
     return tile._replace(words=words, a_is_first=not words or product.a.element == words.first)

@@ -20,6 +20,8 @@ from hlo_dialect.interpreters.native.steps import buffer_parameter
 # takes 512 KiB with AVX-512.
 BLOCK_DEPTH = 512
 BLOCK_VECTORS = 16
+# Columns of B that are not contiguous are packed so many at a time.
+_GATHERED_AT_ONCE = 8
 
 # The routine's buffers. Tables of rows and columns repeat their last entry to fill a tile.
 # `b_runs` and `c_runs` say for each panel of columns whether it is contiguous.
@@ -49,7 +51,7 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     lanes: int
-    # A is packed if its rows are not contiguous; B unless each element is used only once.
+    # A is packed where that pays; B unless each element is used only once.
     packs_a: bool
     packs_b: bool
     # If A and B hold words of narrower elements: the instruction, and whether A's come first in it.
@@ -67,7 +69,7 @@ class Tile(NamedTuple):
 
     @property
     def block_columns(self) -> int:
-        return BLOCK_VECTORS * self.lanes
+        return BLOCK_VECTORS * self.lanes // self.columns * self.columns
 
 
 def write_routine(tile: Tile) -> Function:
@@ -130,24 +132,35 @@ class _Routine:
     def pack_b(self, column: Value, _: Carried) -> None:
         function, tile, panel = self.function, self.tile, self.panel(column)
 
-        def copy(lane: Value | int, lanes: int) -> None:
-            source, target = (
-                self.at(self.b, self.entry("b_column", column + lane)),
-                self.at(panel, lane),
-            )
+        def offset(k: Value) -> Value:
+            return self.b_depth.offset("i64", k).load("i64")
+
+        def copy_rows() -> None:
+            source = self.at(self.b, self.entry("b_column", column))
 
             def step(k: Value, _: Carried) -> None:
-                offset = self.b_depth.offset("i64", k).load("i64")
-                self.at(target, k * tile.columns).store(
-                    self.at(source, offset).load(tile.scalar, lanes)
-                )
+                row = self.at(source, offset(k)).load(tile.scalar, tile.columns)
+                self.at(panel, k * tile.columns).store(row)
 
             function.loop(0, self.depth, 1, step)
 
+        def gather(lane: Value, _: Carried) -> None:
+            sources = [
+                self.at(self.b, self.entry("b_column", column + lane + n)) for n in range(width)
+            ]
+
+            def step(k: Value, _: Carried) -> None:
+                row = offset(k)
+                elements = [self.at(source, row).load(tile.scalar) for source in sources]
+                self.at(panel, k * tile.columns + lane).store(function.vector_of(elements))
+
+            function.loop(0, self.depth, 1, step)
+
+        width = min(tile.lanes, _GATHERED_AT_ONCE)
         function.when(
             self.is_run("b_runs", column),
-            lambda: copy(0, tile.columns),
-            lambda: function.loop(0, tile.columns, 1, lambda lane, _: copy(lane, 1)),
+            copy_rows,
+            lambda: function.loop(0, tile.columns, width, gather),
         )
 
     def row_of_tiles(self, row: Value, _: Carried) -> None:

@@ -266,6 +266,13 @@ class Function:
         listed = [f"{scalar} {number}" for number in numbers]
         return Value(self, scalar, len(listed), f"<{', '.join(listed)}>")
 
+    def vector_of(self, scalars: Sequence[Value]) -> Value:
+        vector = Value(self, scalars[0].scalar, len(scalars), "poison")
+        for lane, scalar in enumerate(scalars):
+            text = f"insertelement {vector}, {scalar}, i32 {lane}"
+            vector = self.emit(vector.scalar, vector.lanes, text)
+        return vector
+
     def allocate(self, scalar: str, count: int) -> Value:
         self._count += 1
         self._allocations.append(f"  %v{self._count} = alloca [{count} x {scalar}], align 64")

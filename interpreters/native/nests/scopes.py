@@ -242,19 +242,11 @@ class Scope:
         lanes, stride = self.lanes, self._stride(offset)
         if stride is not None and guard is None:
             first = self.pointer(buffer).offset(scalar, self._sum(offset))
-            return self._assembled(
+            return self.function.vector_of(
                 [first.offset(scalar, lane * stride).load(scalar) for lane in range(lanes)]
             )
         addresses = self._addresses(buffer, offset, scalar, guard)
         return addresses.masked_load("gather", scalar, self.function.constant("i1", 1).splat(lanes))
-
-    def _assembled(self, parts: Sequence[Value]) -> Value:
-        vector = Value(self.function, parts[0].scalar, len(parts), "poison")
-        for lane, part in enumerate(parts):
-            vector = self.function.emit(
-                part.scalar, len(parts), f"insertelement {vector}, {part}, i32 {lane}"
-            )
-        return vector
 
     def store_all(self, stores: Iterable[Store]) -> None:
         """Those that fill the gaps between each other's lanes become one."""

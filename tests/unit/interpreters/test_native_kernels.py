@@ -1,5 +1,8 @@
 """The native engine's special paths, each on a module large enough to take it."""
 
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +13,9 @@ from support import assert_same, entry_module, opcodes
 import hlo_dialect as hlo
 from hlo_dialect.interpreters.arguments import leaves
 from hlo_dialect.interpreters.native.llvm.target import host_target
+from hlo_dialect.interpreters.native.plan.listing import ProgramListing
+from hlo_dialect.interpreters.native.plan.program import build_program
+from hlo_dialect.interpreters.native.steps import Call
 from hlo_dialect.interpreters.random_inputs import random_arguments, special_arguments
 from hlo_dialect.passes.lowering.for_native.pipeline import prepared
 from hlo_dialect.tools.engines.native_function import Settings, native_function
@@ -52,6 +58,46 @@ def test_edges_of_pads_and_concatenations(function, width):
 
 def test_a_few_rows_times_a_transposed_matrix():
     assert_engines_agree(traced(lambda a, b: a @ b.T, (5, 301), (203, 301)), 1e-4)
+
+
+@pytest.mark.parametrize("columns", [2, 4, 7, 8, 40, 48, 80, 300])
+@pytest.mark.parametrize("subscripts", ["ik,kj", "ik,jk", "ki,kj"])
+def test_tiles_of_each_width(columns, subscripts):
+    sizes = {"i": 133, "k": 530, "j": columns}
+    shapes = [tuple(sizes[letter] for letter in each) for each in subscripts.split(",")]
+    assert_engines_agree(traced(partial(jnp.einsum, f"{subscripts}->ij"), *shapes), 1e-4)
+
+
+@pytest.mark.parametrize("onto_zeros", [False, True])
+def test_costly_updates_of_a_scatter_are_computed_first(onto_zeros):
+    def scatter(table, x, y):
+        places = (x * 40).astype("i4")
+        updates = jnp.where(x > y, table[(y * 40).astype("i4")] * x, y * y - x)
+        return (jnp.zeros_like(table) if onto_zeros else table).at[places].max(updates)
+
+    module = traced(scatter, (50,), (9000,), (9000,))
+    nests = "\n".join(ProgramListing(program_of(module)).kernels())
+    assert re.search(r"for i0 < 9000, \d+ lanes\b(.|\n)* multiply(.|\n)*, in order", nests)
+    assert_engines_agree(module, 1e-6)
+
+
+def program_of(module):
+    return build_program(hlo.entry(prepared(module, host_target())), host_target())
+
+
+def test_equal_fusions_are_planned_once_and_keep_their_own_memory():
+    def layers(x, y):
+        for scale, other in (2.0, y), (2.0, y), (3.0, y), (2.0, None), (2.0, y):
+            x, other = lax.optimization_barrier((x, other))
+            # The update reads what it replaces, so it has a temporary.
+            x = x.at[1:].set(x[:-1] * scale + (x if other is None else other)[1:])
+        return x
+
+    module = traced(layers, (40, 50), (40, 50))
+    calls = [step for step in program_of(module).steps if isinstance(step, Call)]
+    assert len({call.function for call in calls}) == 6 and len(calls) == 10
+    assert len({call.writes[0] for call in calls}) == 10
+    assert_engines_agree(module, 1e-6)
 
 
 def test_rounds_of_a_hash_over_a_large_array_become_one_kernel():
