@@ -44,8 +44,8 @@ _TILE_ROWS = 6
 # A tile of one vector needs more rows, so that no multiply-add waits for the one before it.
 _NARROW_TILE_ROWS = 8
 _NARROWEST_BITS = 128
-# Beside the multiply-adds on one vector of a tile.
-_COST_OF_LOADING_A = 0.6
+# Beside the multiply-adds on one vector of a tile, for one step along the depth.
+_COST_OF_LOADING_A, _COST_OF_STORING = 0.6, 16
 # Fewer rows than this in a task, and packing B for them costs too much.
 _FEWEST_TASK_ROWS = 96
 # A deep product with a small result is summed in this many parts, whatever the threads.
@@ -271,7 +271,7 @@ def _call(product: _Product, target: Target) -> Call:
     batch, rows, columns, depth = map(
         trips, (product.batch, product.rows, product.columns, product.depth)
     )
-    cost = batch * rows * columns * depth / tile.lanes
+    cost = batch * rows * columns * (depth + _COST_OF_STORING) / tile.lanes
     wanted = min(cost // (2 * SMALLEST_TASK), 4 * target.threads) if target.threads > 1 else 1
     # Tasks that share columns each pack them, so the columns are divided first.
     narrow = min(math.ceil(wanted / batch), 2 * columns // tile.block_columns)

@@ -48,6 +48,8 @@ _LATENCY = 3
 # Waking a thread costs about 25 microseconds.
 SMALLEST_TASK = 40_000
 _TASKS_PER_THREAD = 8
+# The share of a task that may go into a fold that other tasks compute too.
+_MOST_REPEATED = 0.25
 # How many f32 a cache line holds.
 _CACHE_LINE = 16
 
@@ -255,9 +257,14 @@ class Scheduler:
         most = threads * _TASKS_PER_THREAD if threads > 1 else 1
         wanted = min(int(schedule.cost // SMALLEST_TASK), most)
         wanted -= wanted % threads if wanted > threads else 0
-        # A task would repeat a fold, or a store, that does not vary with the loop it has a part of.
-        shared = [fold.vars for fold in of_kind(Fold, self.top)]
-        shared += [store_vars(store.offset, store.value) for store in nest.stores]
+        if wanted <= 1:
+            return []
+        # A task repeats what does not vary with the loop it has a part of. That does no harm to a
+        # cheap fold, or to a store that is no update.
+        affordable = schedule.cost * _MOST_REPEATED / wanted
+        folds = of_kind(Fold, self.top)
+        shared = [fold.vars for fold in folds if self._cost([fold], schedule.vector) > affordable]
+        shared += [store_vars(store.offset, store.value) for store in nest.stores if nest.updates]
         splits = []
         for loop in schedule.loops:
             is_independent = loop.var not in nest.ordered | nest.overlapping
