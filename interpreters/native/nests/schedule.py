@@ -47,6 +47,8 @@ _HORIZONTAL = 10
 _LATENCY = 3
 # Waking a thread costs about 25 microseconds.
 SMALLEST_TASK = 40_000
+# So does waiting for this much memory, however little is computed.
+_TASK_BYTES = 1 << 19
 _TASKS_PER_THREAD = 8
 # The share of a task that may go into a fold that other tasks compute too.
 _MOST_REPEATED = 0.25
@@ -255,7 +257,7 @@ class Scheduler:
         """No reduction is ever split, so results do not depend on the number of threads."""
         nest, threads = self.nest, self.target.threads
         most = threads * _TASKS_PER_THREAD if threads > 1 else 1
-        wanted = min(int(schedule.cost // SMALLEST_TASK), most)
+        wanted = min(max(int(schedule.cost // SMALLEST_TASK), self._bytes() // _TASK_BYTES), most)
         wanted -= wanted % threads if wanted > threads else 0
         if wanted <= 1:
             return []
@@ -277,6 +279,17 @@ class Scheduler:
                 splits += [split] if split.parts > 1 else []
                 wanted = round(wanted / split.parts)
         return splits
+
+    def _bytes(self) -> int:
+        """About how much memory the nest touches."""
+        read = {
+            load.buffer: min(trips(load.vars) * load.element.itemsize, load.buffer.nbytes)
+            for load in of_kind(Load, self.nodes)
+        }
+        stores = self.nest.stores
+        return sum(read.values()) + sum(
+            trips(x.offset.vars) * x.value.element.itemsize for x in stores
+        )
 
     def interior(self, loop: Loop, schedule: Schedule) -> Interior | None:
         """For the vector loop of a large kernel: its longest such stretch, if that is long."""

@@ -1,6 +1,7 @@
 """The native engine's special paths, each on a module large enough to take it."""
 
 import re
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -83,6 +84,22 @@ def test_costly_updates_of_a_scatter_are_computed_first(onto_zeros):
 
 def program_of(module):
     return build_program(hlo.entry(prepared(module, host_target())), host_target())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: jnp.tanh(x) / w.sum(),
+        lambda x, w: (jnp.tanh(x) / (scale := w[0] * w[1] + 1), scale),
+        lambda x, w: -x,
+    ],
+    ids=["cheap fold", "scalar result", "only memory"],
+)
+def test_threads_share_a_large_kernel(function):
+    module, target = traced(function, (512, 640), (400,)), replace(host_target(), threads=2)
+    steps = build_program(hlo.entry(prepared(module, target)), target).steps
+    assert max((x for x in steps if isinstance(x, Call)), key=lambda x: x.cost).tasks > 1
+    assert_engines_agree(module, 1e-5)
 
 
 def test_equal_fusions_are_planned_once_and_keep_their_own_memory():
