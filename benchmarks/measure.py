@@ -1,4 +1,4 @@
-"""Times this package beside XLA:CPU, and prints the tables of docs/performance.md."""
+"""Times this package beside XLA:CPU, and prints the figures for docs/performance.md."""
 
 from __future__ import annotations
 
