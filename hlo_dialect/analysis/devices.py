@@ -89,7 +89,7 @@ def spread_of(module: ModuleOp) -> Spread:
     annotated += map(_devices_in, distinct_shardings(everything))
     partitions = stated_count(module, "num_partitions") or max([1, *named, *annotated])
     # XLA's partitioner removes the markers, and renames the entry.
-    is_partitioned = not any(map(_is_marker, instructions)) and (
+    is_partitioned = not any(map(is_sharding_marker, instructions)) and (
         re.search(r"_spmd\b", entry_function(module).sym_name.data)
         or any(group_mode(op) is not GroupMode.CROSS_REPLICA for op in exchanges)
         or any(isinstance(op, ops.PartitionIdOp) for op in instructions)
@@ -145,13 +145,13 @@ def depends_on_devices(module: ModuleOp) -> bool:
     return any(
         is_exchange(op)
         or isinstance(op, ops.PartitionIdOp | ops.ReplicaIdOp)
-        or (_is_marker(op) and (op.changes_shape() or is_unreduced_boundary(op)))
+        or (is_sharding_marker(op) and (op.changes_shape() or is_unreduced_boundary(op)))
         for op in nested_ops(module)
     )
 
 
 def is_manual_boundary(op: Operation) -> TypeGuard[ops.CustomCallOp]:
-    return _is_marker(op) and op.custom_call_target in ENTERING_MANUAL + LEAVING_MANUAL
+    return is_sharding_marker(op) and op.custom_call_target in ENTERING_MANUAL + LEAVING_MANUAL
 
 
 def is_unreduced_boundary(op: Operation) -> bool:
@@ -162,7 +162,7 @@ def is_unreduced_boundary(op: Operation) -> bool:
     return any(re.search(r"unreduced\s*=", note) for note in notes.values())
 
 
-def _is_marker(op: Operation) -> TypeGuard[ops.CustomCallOp]:
+def is_sharding_marker(op: Operation) -> TypeGuard[ops.CustomCallOp]:
     return isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
 
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.devices import is_sharding_marker
 from hlo_dialect.analysis.kernel_kinds import product_factors
 from hlo_dialect.computations import get_attribute, root, users
 from hlo_dialect.ops.asynchronous import DoneOp
 from hlo_dialect.ops.base import defining_op
-from hlo_dialect.ops.control_flow import MARKERS, SHARDING_MARKERS, TOP_K
+from hlo_dialect.ops.control_flow import MARKERS, TOP_K
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.values.backend_config import read_json
 from hlo_dialect.values.dimension_rules import (
@@ -119,8 +120,7 @@ def applications(op: ops.HloOp) -> list[int] | None:
 
 def bytes_moved(op: ops.HloOp) -> int:
     """What it reads and writes, taking updates to be made in place."""
-    is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
-    if is_marker or isinstance(op, _MOVES_NOTHING):
+    if is_sharding_marker(op) or isinstance(op, _MOVES_NOTHING):
         return 0
     return sum(_bytes_read(op, position) for position in range(len(op.args))) + _bytes_written(
         op.result

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.devices import is_sharding_marker
 from hlo_dialect.analysis.kernel_kinds import Kind, kind_of
 from hlo_dialect.builder import Builder
 from hlo_dialect.computations import get_attribute, has_control_edges, layouts_of, users
 from hlo_dialect.ops.base import PureOp, RegionOp, defining_op, has_side_effects, instructions
 from hlo_dialect.ops.collectives import CollectiveOp
-from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.ops.values import is_elided
 from hlo_dialect.passes.analysis.induction import count_trips
 from hlo_dialect.passes.analysis.loop_values import LoopValues
@@ -87,7 +87,7 @@ def _invariants(
     """The ops that could run before the loop, in order."""
     found: dict[ops.HloOp, _Invariant] = {}
     for op in instructions(block):
-        if isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS:
+        if is_sharding_marker(op):
             return {}  # Between markers, even what comes from constants belongs to one device.
         if isinstance(op, ops.GetTupleElementOp) and op.operand is block.args[0]:
             if is_fixed(op.index) and not has_control_edges(op.result):

@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph
+from hlo_dialect.analysis.devices import is_sharding_marker
 from hlo_dialect.attributes import COMMON_ATTRIBUTES, VerbatimAttr
 from hlo_dialect.builder import function_of
 from hlo_dialect.computations import (
@@ -25,7 +26,6 @@ from hlo_dialect.computations import (
 from hlo_dialect.errors import HloError, HloWarning, clipped
 from hlo_dialect.ops.base import blame, defining_op
 from hlo_dialect.ops.checks import describe
-from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.ops.transfers import ChannelOp
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
@@ -104,11 +104,9 @@ def on_each_device(module: ModuleOp) -> ModuleOp:
 def _refuse_to_lose_attributes(listed: Iterable[Operation]) -> None:
     """Any other op is kept, with its unknown attributes."""
     for op in listed:
-        is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
-        if is_marker or isinstance(op, _MADE_ANEW):
-            assert isinstance(op, ops.HloOp)
-            for name in op.unknown_attributes:
-                raise blame(op, HloError(f"partitioning would lose its unknown attribute {name}"))
+        is_dissolved = is_sharding_marker(op) or isinstance(op, _MADE_ANEW)
+        if is_dissolved and isinstance(op, ops.HloOp) and (names := op.unknown_attributes):
+            raise blame(op, HloError(f"partitioning would lose its unknown attribute {names[0]}"))
 
 
 def _warn_of_python_rules(listed: Iterable[Operation]) -> None:
@@ -161,9 +159,7 @@ def _install(module: ModuleOp, new: FuncOp, callees: list[FuncOp]) -> None:
     for op in nested_ops(module):
         if op.parent is not entry_block and not isinstance(op, ChannelOp):
             op.attributes.pop("sharding", None)
-        has_markers |= (
-            isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
-        )
+        has_markers |= is_sharding_marker(op)
     if has_markers:
         apply_patterns(module, [remove_marker])
 

@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.devices import is_sharding_marker
 from hlo_dialect.attributes import COMMON_ATTRIBUTES
 from hlo_dialect.computations import (
     attributes_of,
@@ -18,7 +19,6 @@ from hlo_dialect.computations import (
     terminator,
 )
 from hlo_dialect.ops.base import instructions
-from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.passes.base import HloPass
 from hlo_dialect.passes.editing.pattern_driver import apply_patterns
 from hlo_dialect.passes.editing.rewriting import ComputationPattern
@@ -86,8 +86,7 @@ class WriteShardings(ComputationPattern):
 
 def _speaks_for_itself(op: ops.HloOp) -> bool:
     """On these a sharding is an order, such as on which devices a side effect happens."""
-    is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
-    return is_marker or op.is_effectful()
+    return is_sharding_marker(op) or op.is_effectful()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.devices import is_unreduced_boundary
+from hlo_dialect.analysis.devices import is_sharding_marker, is_unreduced_boundary
 from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import blame, tuple_or_single
 from hlo_dialect.ops.control_flow import SHARDING_MARKERS
@@ -41,7 +41,7 @@ class ShardingRemover(PatternPass):
     def run(self, module: ModuleOp) -> bool:
         # Checked first, so that a refusal leaves the module as it was.
         for op in nested_ops(module):
-            if isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS:
+            if is_sharding_marker(op):
                 _check_single_device(op)
         return super().run(module)
 

@@ -16,11 +16,11 @@ from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
+from hlo_dialect.analysis.devices import is_sharding_marker
 from hlo_dialect.computations import attributes_of, entry, layouts_of, terminator
 from hlo_dialect.errors import HloError
 from hlo_dialect.limits import MAX_NESTING
 from hlo_dialect.ops.base import blame
-from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.passes.analysis.tracing import Tracer
 from hlo_dialect.passes.memory.aliasing import Slot, aliasing_of, declared_aliases
@@ -202,8 +202,7 @@ class Timeline:
             return self.constants[op.result]
         if isinstance(op, _RENAMING) or (isinstance(op, ops.CopyOp) and op.shape.is_tuple):
             return operands[0]
-        is_marker = isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS
-        if is_marker and op.shape.leaves():
+        if is_sharding_marker(op) and op.shape.leaves():
             return operands[0] if len(operands) == 1 else _packed(operands)
         if not self.is_compiled and isinstance(op, (*_FOLDED_LATER, ops.IotaOp)):
             return operands[0] if operands else {}

@@ -9,9 +9,8 @@ from functools import cache
 from xdsl.ir import BlockArgument
 
 from hlo_dialect import ops
-from hlo_dialect.analysis.devices import is_manual_boundary
+from hlo_dialect.analysis.devices import is_manual_boundary, is_sharding_marker
 from hlo_dialect.computations import name_of
-from hlo_dialect.ops.control_flow import SHARDING_MARKERS
 from hlo_dialect.passes.spmd.methods.borders import ManualBorder, Pinned
 from hlo_dialect.passes.spmd.plan.dataflow import Node, Use, Value
 from hlo_dialect.passes.spmd.plan.tracing import Tracer
@@ -61,7 +60,7 @@ class Reasons:
         if isinstance(source, BlockArgument) or not isinstance(op, ops.HloOp):
             return f"the parameter %{name_of(source) or ''}".removesuffix(" %")
         kind = "the " + op.opcode
-        if isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS:
+        if is_sharding_marker(op):
             kind = "the manual region" if is_manual_boundary(op) else "the constraint"
             kind = "the result" if op.custom_call_target.endswith("ResultSharding") else kind
         elif isinstance(node.choice.method, Pinned):

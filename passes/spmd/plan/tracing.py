@@ -13,11 +13,11 @@ from xdsl.ir import Block, SSAValue
 from hlo_dialect import ops
 from hlo_dialect.analysis.attribution import Attributions
 from hlo_dialect.analysis.call_graph import callee_graph
-from hlo_dialect.analysis.devices import is_manual_boundary
+from hlo_dialect.analysis.devices import is_manual_boundary, is_sharding_marker
 from hlo_dialect.computations import root
 from hlo_dialect.errors import HloError, require
 from hlo_dialect.ops.base import has_side_effects
-from hlo_dialect.ops.control_flow import MARKERS, SHARDING_MARKERS
+from hlo_dialect.ops.control_flow import MARKERS
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.passes.analysis.induction import trip_count
 from hlo_dialect.passes.analysis.tracing import Callers
@@ -126,7 +126,7 @@ class Tracer(Nodes):
             return self._loop(op, operands)
         if isinstance(op, ops.ConditionalOp):
             return self._branches(op, operands, 1)
-        if isinstance(op, ops.CustomCallOp) and op.custom_call_target in SHARDING_MARKERS:
+        if is_sharding_marker(op):
             return self._marker(op, operands)
         is_placement = isinstance(op, ops.CustomCallOp) and op.custom_call_target in MARKERS
         is_leafwise = isinstance(op, BarrierOp | ops.AllReduceOp) or (
