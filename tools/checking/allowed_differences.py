@@ -298,19 +298,3 @@ class Reach:
             for leeway, *arrays in zip(self._leeways, *map(leaves, actuals), strict=True)
         ]
         return [np.asarray(a & b) for a, b in zip(masks, among, strict=True)] if among else masks
-
-
-def unexplained_differences(
-    module: ModuleOp,
-    arguments: Sequence[Value],
-    expected: Value,
-    actual: Value,
-    *,
-    max_steps: int | None = None,
-    is_ordinary: bool = False,
-    among: Sequence[Array] = (),
-    regroups: bool = False,
-) -> list[Array]:
-    """`Reach.exceeded_by`, for a single question."""
-    reach = Reach(module, arguments, expected, max_steps=max_steps, regroups=regroups)
-    return reach.exceeded_by(actual, is_ordinary=is_ordinary, among=among)

@@ -28,7 +28,7 @@ from hlo_dialect.interpreters.reference.semantics import state_of
 from hlo_dialect.passes.registry import Pipeline, parse_passes, run_pass
 from hlo_dialect.structure import block_key, clone_module
 from hlo_dialect.tools.checking.activity import now_doing
-from hlo_dialect.tools.checking.allowed_differences import unexplained_differences
+from hlo_dialect.tools.checking.allowed_differences import Reach
 from hlo_dialect.tools.checking.comparison import Tolerance, compare, spell_place
 from hlo_dialect.tools.checking.partitions import Partition, is_partition
 from hlo_dialect.tools.checking.result_names import result_names
@@ -247,16 +247,14 @@ class PassChecker:
             # No bound is meant for a sum that overflows in one order and not in another.
             if case.title != _SPECIAL:
                 return beyond
-        return unexplained_differences(
+        reach = Reach(
             self._before,
             arguments,
             case.expected,
-            actual,
             max_steps=_generous(case.steps),
-            is_ordinary=case.title == _ORDINARY,
-            among=beyond,
             regroups=self._partition is not None,
         )
+        return reach.exceeded_by(actual, is_ordinary=case.title == _ORDINARY, among=beyond)
 
     def _describe(
         self, title: str, arguments: Sequence[Value], wrong: list[Array]

@@ -26,6 +26,11 @@ def traced(function, *shapes):
     return hlo.from_jax(function, *(jax.ShapeDtypeStruct(shape, "f4") for shape in shapes))
 
 
+def program_of(module, **changes):
+    target = replace(host_target(), **changes)
+    return build_program(hlo.entry(prepared(module, target)), target)
+
+
 def assert_engines_agree(module, tolerance=0.0):
     arguments = random_arguments(module)
     assert_same(hlo.compile(module)(*arguments), hlo.evaluate(module, *arguments), tolerance)
@@ -82,10 +87,6 @@ def test_costly_updates_of_a_scatter_are_computed_first(onto_zeros):
     assert_engines_agree(module, 1e-6)
 
 
-def program_of(module):
-    return build_program(hlo.entry(prepared(module, host_target())), host_target())
-
-
 @pytest.mark.parametrize(
     "function",
     [
@@ -96,8 +97,8 @@ def program_of(module):
     ids=["cheap fold", "scalar result", "only memory"],
 )
 def test_threads_share_a_large_kernel(function):
-    module, target = traced(function, (512, 640), (400,)), replace(host_target(), threads=2)
-    steps = build_program(hlo.entry(prepared(module, target)), target).steps
+    module = traced(function, (512, 640), (400,))
+    steps = program_of(module, threads=2).steps
     assert max((x for x in steps if isinstance(x, Call)), key=lambda x: x.cost).tasks > 1
     assert_engines_agree(module, 1e-5)
 
