@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from xdsl.ir import Attribute, BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from hlo_dialect import ops
-from hlo_dialect.attributes import HloAttr
+from hlo_dialect.analysis.declared_aliases import Slot, aliased_operands
 from hlo_dialect.computations import layouts_of, root, users
 from hlo_dialect.ops.asynchronous import DoneOp
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.passes.analysis.tracing import Place
 from hlo_dialect.values.shapes import Path, Shape, shape_of
-from hlo_dialect.values.syntax import read_integers
 
-# An array among an op's operands, or a computation's parameters: its position and path.
-Slot: TypeAlias = tuple[int, Path]
-
-_ALIAS = re.compile(r"\{([\d,\s]*)\}\s*:\s*\(\s*(\d{1,9})\s*,\s*\{([\d,\s]*)\}")
 # The result of an op that is in flight holds its operands at this index.
 _OPERANDS_AT: dict[type[ops.HloOp], int] = {
     ops.AllGatherStartOp: 0,
@@ -69,12 +63,6 @@ def is_in_flight(place: Place) -> bool:
     )
 
 
-def declared_aliases(attribute: Attribute | None) -> dict[Path, Slot]:
-    """From an `input_output_alias` or an `output_to_operand_aliasing`."""
-    found = _ALIAS.findall(attribute.spelling) if isinstance(attribute, HloAttr) else []
-    return {read_integers(out): (int(at), read_integers(path)) for out, at, path in found}
-
-
 def aliasing_of(op: ops.HloOp) -> Aliasing:
     """For any op but a loop, a conditional or a call, where it depends on their computations."""
     if isinstance(op, ops.ConstantOp):
@@ -108,8 +96,8 @@ def _handed_on(op: ops.HloOp) -> dict[Path, Slot]:
 
 
 def _updated(op: ops.HloOp) -> dict[Path, Slot]:
-    if declared := op.attributes.get("output_to_operand_aliasing"):
-        return declared_aliases(declared)
+    if "output_to_operand_aliasing" in op.attributes:
+        return aliased_operands(op)
     if isinstance(op, ops.DynamicUpdateSliceOp | ops.ScatterOp | ops.AllReduceStartOp):
         return {path: (position, ()) for position, path in enumerate(array_paths(op.shape))}
     if not isinstance(op, ops.FusionOp):

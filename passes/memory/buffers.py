@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from xdsl.ir import Block, Operation, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.declared_aliases import Slot
 from hlo_dialect.computations import get_attribute
 from hlo_dialect.errors import HloError
 from hlo_dialect.ops.base import PureOp, has_side_effects
@@ -21,7 +22,6 @@ from hlo_dialect.passes.memory.aliasing import (
     NO_ALIASING,
     Aliasing,
     Origin,
-    Slot,
     origin_in_block,
 )
 from hlo_dialect.passes.memory.liveness import Content, Node, Read, add_read

@@ -18,6 +18,7 @@ from typing import Protocol
 from xdsl.ir import Block
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.declared_aliases import Slot
 from hlo_dialect.computations import has_control_edges, layouts_of
 from hlo_dialect.passes.analysis.tracing import Place
 from hlo_dialect.passes.editing.rewriting import loses_sharding
@@ -25,7 +26,6 @@ from hlo_dialect.passes.memory.aliasing import (
     CONSTANT,
     Aliasing,
     Origin,
-    Slot,
     is_in_flight,
     origin_in_block,
 )

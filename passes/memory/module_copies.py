@@ -7,21 +7,20 @@ from xdsl.ir import Block
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first, names_called_by
+from hlo_dialect.analysis.declared_aliases import Slot, aliased_parameters
 from hlo_dialect.computations import entry_function, get_attribute, is_private
 from hlo_dialect.passes.memory.aliasing import (
     Aliasing,
     Origin,
-    Slot,
     aliasing_of,
     array_paths,
     can_reuse,
-    declared_aliases,
     origin_in_block,
 )
 from hlo_dialect.passes.memory.buffers import Buffers, Contract
 from hlo_dialect.passes.memory.copy_plan import CopyPlan
 from hlo_dialect.passes.memory.liveness import Order
-from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
+from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.values.shapes import Path
 from hlo_dialect.xdsl_private import nested_ops
 
@@ -34,7 +33,7 @@ class ModuleCopies:
         self._summaries: dict[Block, Aliasing] = {}
         self._aliasing: dict[ops.HloOp, Aliasing] = {}
         self.is_scheduled = heading_attribute(module, "is_scheduled").lower() == "true"
-        donated = declared_aliases(module.attributes.get(f"{MODULE_PREFIX}input_output_alias"))
+        donated = aliased_parameters(module)
         # Another dialect's call would not copy an argument that its callee overwrites.
         foreign = (op for op in nested_ops(module) if not isinstance(op, ops.HloOp))
         exposed = {name for op in foreign for name in names_called_by(op)}

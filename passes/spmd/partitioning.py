@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph
+from hlo_dialect.analysis.declared_aliases import listed_aliases
 from hlo_dialect.analysis.devices import is_sharding_marker
 from hlo_dialect.attributes import COMMON_ATTRIBUTES, VerbatimAttr
 from hlo_dialect.builder import function_of
@@ -50,14 +50,12 @@ from hlo_dialect.structure import clone_module, collector_paused
 from hlo_dialect.values.meshes import Mesh
 from hlo_dialect.values.shapes import Shape, element_shape, shape_of
 from hlo_dialect.values.sharding import Sharding
-from hlo_dialect.values.syntax import read_integers
 from hlo_dialect.xdsl_private import append, nested_ops
 
 _ON_CHANNELS = (ops.CollectiveOp, ChannelOp)
 _MADE_ANEW = (ops.TupleOp, ops.GetTupleElementOp, ops.DomainOp)
 # What JAX emits for `custom_partitioning`.
 _PARTITIONED_BY_PYTHON = "CustomSPMDPartitioning"
-_ALIAS = re.compile(r"\{([\d,\s]*)\}:\s*\((\d+),\s*\{([\d,\s]*)\}[^()]*\)")
 
 
 @dataclass(frozen=True)
@@ -167,13 +165,12 @@ def _install(module: ModuleOp, new: FuncOp, callees: list[FuncOp]) -> None:
 def _aliases_that_fit(module: ModuleOp, block: Block) -> list[str]:
     """A result cannot take the memory of a parameter whose tiles have another shape."""
     (parameters, result), fitting = signature(block), []
-    for found in _ALIAS.finditer(heading_attribute(module, "input_output_alias")):
-        output, number, path = map(read_integers, found.groups())
+    for output, (number, path), spelling in listed_aliases(module):
         try:
-            donor = element_shape(Shape.tuple_of(parameters), number + path)
-            fitting += [found[0]] * (element_shape(result, output) == donor)
+            donor = element_shape(Shape.tuple_of(parameters), (number, *path))
+            fitting += [spelling] * (element_shape(result, output) == donor)
         except HloError as error:
-            raise HloError(f"input_output_alias {clipped(found[0])}: {error.message}") from None
+            raise HloError(f"input_output_alias {clipped(spelling)}: {error.message}") from None
     return fitting
 
 

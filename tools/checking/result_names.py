@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict, deque
-from collections.abc import Container
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.declared_aliases import aliased_parameters, donors
 from hlo_dialect.computations import entry, get_attribute, name_of, terminator
 from hlo_dialect.errors import clipped, printable
 from hlo_dialect.ops.base import defining_op
 from hlo_dialect.ops.control_flow import MARKERS
-from hlo_dialect.passes.memory.aliasing import declared_aliases
-from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
 from hlo_dialect.values.shapes import Path, Shape, shape_of
 
 _LONGEST_NAME = 120
@@ -30,30 +27,26 @@ def result_names(module: ModuleOp) -> list[str]:
     returned = terminator(entry(module)).operands
     if len(returned) == 1 and not shape_of(returned[0]).is_tuple:
         return ["result"]
-    # A sharded module lists its donated parameters, but leaves the pairing to XLA.
-    listed = re.findall(r"\(\s*(\d{1,9})\s*,\s*\{\s*\}", heading_attribute(module, "buffer_donor"))
     places = ((value, path) for value in returned for path, _ in shape_of(value).indexed_leaves())
     names = (
         _name(parameter) if parameter else _leaf_name(*place)
-        for parameter, place in zip(
-            _replaced_parameters(module, set(map(int, listed))), places, strict=True
-        )
+        for parameter, place in zip(_replaced_parameters(module), places, strict=True)
     )
     return [f"result {n} ({name})" if name else f"result {n}" for n, name in enumerate(names)]
 
 
-def _replaced_parameters(module: ModuleOp, free: Container[int]) -> list[BlockArgument | None]:
-    """For each leaf, the parameter that it aliases; or else the next `free` one of its shape.
+def _replaced_parameters(module: ModuleOp) -> list[BlockArgument | None]:
+    """For each leaf, the parameter that it aliases; or else the next donor of its shape.
 
-    That is how JAX pairs donated arguments with results.
+    A sharded module lists donors, and leaves the pairing to XLA. We pair them as JAX would.
     """
     block = entry(module)
-    aliases = declared_aliases(module.attributes.get(f"{MODULE_PREFIX}input_output_alias"))
+    aliases = aliased_parameters(module)
     whole = {path: n for path, (n, inner) in aliases.items() if n < len(block.args) and not inner}
     waiting: defaultdict[Shape, deque[BlockArgument]] = defaultdict(deque)
-    taken = set(whole.values())
+    free = {number for number, inner in donors(module) if not inner} - set(whole.values())
     for parameter in block.args:
-        if parameter.index in free and parameter.index not in taken:
+        if parameter.index in free:
             waiting[shape_of(parameter)].append(parameter)
     found: list[BlockArgument | None] = []
     for value in terminator(block).operands:

@@ -13,10 +13,10 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from hlo_dialect import ops
+from hlo_dialect.analysis.declared_aliases import aliased_parameters, donors
 from hlo_dialect.computations import get_attribute, set_attribute
 from hlo_dialect.interpreters.arguments import packed, token
 from hlo_dialect.interpreters.reference.custom_calls.registry import register_custom_call
-from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.tools.engines.compiler import compile
 from hlo_dialect.tools.xla import jaxlib_private as xla
 from hlo_dialect.tools.xla.jax_bridge import module_of
@@ -71,8 +71,7 @@ class Program:
 
 def _donated_parameters(module: ModuleOp) -> list[int]:
     """JAX leaves out those that no result could use, and does not delete them."""
-    listed = (heading_attribute(module, name) for name in ("input_output_alias", "buffer_donor"))
-    return sorted(map(int, re.findall(r"\((\d+),", " ".join(listed))))
+    return sorted(number for number, _ in (*aliased_parameters(module).values(), *donors(module)))
 
 
 def _frozen(constant: Any) -> Array:

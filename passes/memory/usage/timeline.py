@@ -5,8 +5,7 @@ A loop's body stands in the sequence once, and a conditional's branches one afte
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +15,7 @@ from xdsl.ir import Block, SSAValue
 
 from hlo_dialect import ops
 from hlo_dialect.analysis.call_graph import callee_graph, callees_first
+from hlo_dialect.analysis.declared_aliases import aliased_parameters, donors
 from hlo_dialect.analysis.devices import is_sharding_marker
 from hlo_dialect.computations import attributes_of, entry, layouts_of, terminator
 from hlo_dialect.errors import HloError
@@ -23,17 +23,15 @@ from hlo_dialect.limits import MAX_NESTING
 from hlo_dialect.ops.base import blame
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.passes.analysis.tracing import Tracer
-from hlo_dialect.passes.memory.aliasing import Slot, aliasing_of, declared_aliases
-from hlo_dialect.spelling import MODULE_PREFIX, heading_attribute
+from hlo_dialect.passes.memory.aliasing import aliasing_of
+from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.values.layouts import Layout, stored_bytes
 from hlo_dialect.values.shapes import Path, Shape, shape_of
-from hlo_dialect.values.syntax import read_integers
 from hlo_dialect.xdsl_private import nested_ops, operands_of, ops_in
 
 # Calls may multiply as they nest. Past this many steps in all, or this depth, one is not opened.
 _MOST_STEPS = 2_000_000
 _DEEPEST = 2 * MAX_NESTING
-_DONOR = re.compile(r"\(\s*(\d{1,9})\s*,\s*\{([\d,\s]*)\}")
 _RENAMING = (ops.BitcastOp, BarrierOp)
 # Any backend folds these into their readers. A dump that is not compiled yet does not show that.
 _FOLDED_LATER = (ops.BroadcastOp, ops.ReshapeOp)
@@ -107,14 +105,14 @@ class Timeline:
         """Sets `results`, and gives the argument whose memory each may have."""
         for position, each in enumerate(results):
             self.results |= {(position,) * (len(results) > 1) + p: x for p, x in each.items()}
-        declared = declared_aliases(module.attributes.get(f"{MODULE_PREFIX}input_output_alias"))
+        declared = aliased_parameters(module)
         homes = {path: self.arguments[at] for path, at in declared.items() if at in self.arguments}
         # A donor may serve any result of its size.
         homeless: dict[int, list[Path]] = {}
         for path in reversed(self.results):
             if path not in homes:
                 homeless.setdefault(self.results[path].nbytes, []).append(path)
-        for donor in filter(None, map(self.arguments.get, _donors(module))):
+        for donor in filter(None, map(self.arguments.get, donors(module))):
             if homeless.get(donor.nbytes):
                 homes[homeless[donor.nbytes].pop()] = donor
         return homes
@@ -259,11 +257,6 @@ def _leaves(value: SSAValue) -> list[tuple[Path, Shape, Layout | None]]:
 
 def _packed(elements: Sequence[Arrays]) -> Arrays:
     return {(n, *path): array for n, each in enumerate(elements) for path, array in each.items()}
-
-
-def _donors(module: ModuleOp) -> Iterator[Slot]:
-    for number, path in _DONOR.findall(heading_attribute(module, "buffer_donor")):
-        yield int(number), read_integers(path)
 
 
 def _steps_of_calls(module: ModuleOp) -> dict[Block, int]:
