@@ -12,7 +12,7 @@ from typing import Any
 from hlo_dialect.errors import HloWarning
 from hlo_dialect.tools.xla import jaxlib_private as xla
 from hlo_dialect.tools.xla.jax_bridge import hide_from_stack_frames
-from hlo_dialect.tools.xla.jit_program import Program, reason_to_leave_to_xla
+from hlo_dialect.tools.xla.jit_program import Program, debugging_aid, reason_to_leave_to_xla
 
 Numbers = int | Iterable[int] | None
 Names = str | Iterable[str] | None
@@ -72,8 +72,7 @@ class _Jitted:
             return self._by_xla(*args, **kwargs)
         dynamic, static = self._split(args, kwargs)
         leaves, tree = self._flatten(dynamic)
-        is_debugged = self._config.jax_debug_nans or self._config.jax_debug_infs
-        settings = self._parts.trace_settings(), is_debugged
+        settings = self._parts.trace_settings(), debugging_aid(self._config)
         try:
             signature = tree, static, settings, *map(self._type_of, leaves)
             program = self._programs.get(signature, _NOT_COMPILED)

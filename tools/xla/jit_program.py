@@ -41,8 +41,16 @@ def reason_to_leave_to_xla(traced: Any, lowered: Any) -> str | None:
     avals = (*traced.jaxpr.in_avals, *traced.jaxpr.out_avals)
     if has_mutable_arrays or not all(isinstance(each, jax.core.ShapedArray) for each in avals):
         return "it takes or gives something other than arrays, such as a mutable reference"
-    if jax.config.jax_debug_nans or jax.config.jax_debug_infs:
+    return debugging_aid(jax.config)
+
+
+def debugging_aid(config: Any) -> str | None:
+    """Names a check of JAX's that is on, and that only XLA's way of running can make."""
+    if config.jax_debug_nans or config.jax_debug_infs:
         return "jax_debug_nans or jax_debug_infs is on"
+    # It would take each of our results for a transfer from the host.
+    if config.jax_transfer_guard_host_to_device not in (None, "allow"):
+        return "a transfer guard is on"
     return None
 
 

@@ -132,6 +132,17 @@ def test_nans_are_debugged_in_a_function_that_is_compiled_already():
         logarithm(-1.0)
 
 
+def test_a_transfer_guard_refuses_only_what_it_would_under_jax():
+    double, on_device = hlo.jit(lambda x: x * 2), jnp.asarray(X)
+    double(on_device)
+    with jax.transfer_guard("disallow"):
+        with pytest.warns(hlo.HloWarning, match="transfer guard"):
+            doubled = double(on_device)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="host-to-device"):
+            double(X)
+    assert_same(doubled, on_device * 2)
+
+
 def test_jax_explains_an_argument_that_is_no_array():
     with pytest.raises(TypeError, match="static_argnums"):
         hlo.jit(lambda x: 1)("text")
