@@ -57,6 +57,10 @@ def _touches_complex(op: ops.HloOp) -> bool:
     return has_complex(op.shape) or any(map(has_complex, op.operand_shapes))
 
 
+def has_complex_values(module: ModuleOp) -> bool:
+    return any(isinstance(op, ops.HloOp) and _touches_complex(op) for op in nested_ops(module))
+
+
 def _terms(b: Builder, value: SSAValue) -> Complex:
     re, *im = (Term(b, part) for part in parts(b, value))
     return Complex(re, im[0] if im else re.like(0))
@@ -243,5 +247,4 @@ class ComplexExpander(PatternPass):
         return RULES
 
     def run(self, module: ModuleOp) -> bool:
-        listed = (op for op in nested_ops(module) if isinstance(op, ops.HloOp))
-        return any(map(_touches_complex, listed)) and super().run(module)
+        return has_complex_values(module) and super().run(module)

@@ -15,7 +15,7 @@ from hlo_dialect.passes.fusion.defuser import defuse
 from hlo_dialect.passes.fusion.fusion import FuseComputation
 from hlo_dialect.passes.fusion.fusion_plan import Policy
 from hlo_dialect.passes.lowering.batchnorm_expander import BatchNormExpander
-from hlo_dialect.passes.lowering.complex_expander import ComplexExpander
+from hlo_dialect.passes.lowering.complex_expander import ComplexExpander, has_complex_values
 from hlo_dialect.passes.lowering.expansions import expand_algorithm, expand_shuffle
 from hlo_dialect.passes.lowering.for_native import (
     complex_memory,
@@ -55,12 +55,14 @@ def prepared(module: ModuleOp, target: Target) -> ModuleOp:
     apply_patterns(module, [dropping], repeat=False)
     run_passes(module, [StripLayouts(), CallInliner(force=True)])
     sweeper(module, _EXPANDING)()
-    ComplexExpander().run(module)
+    if is_complex := has_complex_values(module):
+        ComplexExpander().run(module)
     sweeper(module, _RESHAPING)()
     # By name: mypy crashes if the matchers' users join the import cycle through `__init__`.
     run_passes(module, "optimize")
-    # That may have moved a view from the two parts of a complex array to the whole.
-    ComplexExpander().run(module)
+    if is_complex:
+        # That may have moved a view from the two parts of a complex array to the whole.
+        ComplexExpander().run(module)
     apply_patterns(module, _suiting_kernels(target))
     policy = Policy(is_fusible=partial(has_scalar_code, target=target))
     apply_patterns(module, [FuseComputation(policy)], repeat=False)
