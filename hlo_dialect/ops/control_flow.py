@@ -300,6 +300,15 @@ class CustomCallOp(HloOp):
         return given(declared)
 
 
+def is_top_k_call(op: CustomCallOp) -> bool:
+    """Whether it has the shapes of a top-k too, as no shape rule checks a custom call."""
+    if op.custom_call_target != TOP_K or len(op.args) != 1 or len(op.shape.elements) != 2:
+        return False
+    (x,), (values, indices) = op.operand_shapes, op.shape.elements
+    fits = 0 < x.rank == values.rank and values.dims[-1] <= x.dims[-1]
+    return fits and x.dims[:-1] == values.dims[:-1] and indices == values.with_element(S32)
+
+
 @hlo_op
 class UnknownOp(EffectfulOp):
     """An instruction whose opcode is newer than this package. It is written back as it was."""

@@ -13,12 +13,10 @@ from hlo_dialect.analysis.kernel_kinds import product_factors
 from hlo_dialect.computations import get_attribute, root, users
 from hlo_dialect.ops.asynchronous import DoneOp
 from hlo_dialect.ops.base import defining_op
-from hlo_dialect.ops.control_flow import MARKERS, TOP_K
+from hlo_dialect.ops.control_flow import MARKERS, is_top_k_call
 from hlo_dialect.ops.values import BarrierOp
 from hlo_dialect.values.backend_config import read_json
-from hlo_dialect.values.dimension_rules import (
-    total_size,
-)
+from hlo_dialect.values.dimension_rules import total_size
 from hlo_dialect.values.shapes import Shape, shape_of
 
 # They name memory that is there already, or leave the work to the computations that they call.
@@ -77,10 +75,8 @@ def _top_k_flops(operand: Shape, k: int) -> int:
 def _custom_call_flops(op: ops.CustomCallOp) -> int | None:
     if op.custom_call_target in MARKERS:
         return 0
-    if op.custom_call_target == TOP_K:
-        match op.operand_shapes, op.shape.leaves():
-            case [operand], [values, _] if operand.is_array and values.dims:
-                return _top_k_flops(operand, values.dims[-1])
+    if is_top_k_call(op):
+        return _top_k_flops(op.operand_shapes[0], op.shape.elements[0].dims[-1])
     return _library_product_flops(op)
 
 

@@ -12,7 +12,7 @@ from hlo_dialect import ops
 from hlo_dialect.builder import Builder, build_computation, build_reducer
 from hlo_dialect.computations import layout_of
 from hlo_dialect.ops.asynchronous import StartOp
-from hlo_dialect.ops.control_flow import TOP_K
+from hlo_dialect.ops.control_flow import is_top_k_call
 from hlo_dialect.passes.editing.inlining import can_inline, inline
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.editing.tuples import element, packed_like
@@ -39,15 +39,6 @@ def expand_top_k(op: ops.TopKOp | ops.CustomCallOp, b: Rewrite) -> SSAValue | No
     ranges = [(0, size) for size in results[0].dims]
     firsts = (b.slice(element(b, both, n), slice=ranges) for n in range(len(results)))
     return b.tuple(*(b.cast(x, each.element) for x, each in zip(firsts, results, strict=True)))
-
-
-def is_top_k_call(op: ops.CustomCallOp) -> bool:
-    """No shape rule checks a custom call."""
-    if op.custom_call_target != TOP_K or len(op.args) != 1 or len(op.shape.elements) != 2:
-        return False
-    (x,), (values, indices) = op.operand_shapes, op.shape.elements
-    fits = 0 < x.rank == values.rank and values.dims[-1] <= x.dims[-1]
-    return fits and x.dims[:-1] == values.dims[:-1] and indices == values.with_element(S32)
 
 
 @rule(ops.ScanOp)

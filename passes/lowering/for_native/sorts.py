@@ -15,12 +15,12 @@ from hlo_dialect.computations import terminator
 from hlo_dialect.interpreters.native.kernels.sorting import SORT_BY_KEY
 from hlo_dialect.interpreters.native.kernels.top_k import has_top_k_kernel
 from hlo_dialect.interpreters.reference.custom_calls.registry import is_built_in
-from hlo_dialect.ops.control_flow import TOP_K
+from hlo_dialect.ops.control_flow import TOP_K, is_top_k_call
 from hlo_dialect.passes.editing.inlining import inline
 from hlo_dialect.passes.editing.rewriting import Rewrite, rule
 from hlo_dialect.passes.editing.tuples import packed_like
 from hlo_dialect.passes.lowering.formulas import Term, where
-from hlo_dialect.passes.lowering.rare_ops import expand_top_k, is_top_k_call
+from hlo_dialect.passes.lowering.rare_ops import expand_top_k
 from hlo_dialect.structure import ValueMap, clone_region
 from hlo_dialect.values.element_types import F32, S32, U32, element_type
 from hlo_dialect.values.shapes import Shape, shape_of
