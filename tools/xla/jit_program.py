@@ -45,10 +45,10 @@ def reason_to_leave_to_xla(traced: Any, lowered: Any) -> str | None:
 
 
 def debugging_aid(config: Any) -> str | None:
-    """Names a check of JAX's that is on, and that only XLA's way of running can make."""
+    """Says which of JAX's checks is on, if one is that works only when XLA runs the function."""
     if config.jax_debug_nans or config.jax_debug_infs:
         return "jax_debug_nans or jax_debug_infs is on"
-    # It would take each of our results for a transfer from the host.
+    # The guard would take each of our results for a transfer from the host.
     if config.jax_transfer_guard_host_to_device not in (None, "allow"):
         return "a transfer guard is on"
     return None
