@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from hlo_dialect.attributes import HloAttr
+from hlo_dialect.errors import HloError, clipped
 from hlo_dialect.spelling import heading_attribute
 from hlo_dialect.values.shapes import Path
-from hlo_dialect.values.syntax import read_integer, read_integers
+from hlo_dialect.values.syntax import read_integers
 
 # An array among an op's operands, or a computation's parameters: its position and path.
 Slot: TypeAlias = tuple[int, Path]
@@ -30,7 +31,8 @@ class Alias(NamedTuple):
 
 def listed_aliases(module: ModuleOp) -> list[Alias]:
     """The entries of its `input_output_alias`."""
-    return _read_aliases(heading_attribute(module, "input_output_alias"))
+    name = "input_output_alias"
+    return [_alias(name, entry) for entry in _ALIAS.finditer(heading_attribute(module, name))]
 
 
 def aliased_parameters(module: ModuleOp) -> dict[Path, Slot]:
@@ -40,22 +42,27 @@ def aliased_parameters(module: ModuleOp) -> dict[Path, Slot]:
 
 def aliased_operands(op: Operation) -> dict[Path, Slot]:
     """By the path of the result that takes their memory."""
-    declared = op.attributes.get("output_to_operand_aliasing")
-    aliases = _read_aliases(declared.spelling) if isinstance(declared, HloAttr) else []
+    name = "output_to_operand_aliasing"
+    declared = op.attributes.get(name)
+    entries = _ALIAS.finditer(declared.spelling if isinstance(declared, HloAttr) else "")
+    aliases = (_alias(name, entry) for entry in entries)
     return {alias.result: alias.slot for alias in aliases}
 
 
 def donors(module: ModuleOp) -> list[Slot]:
     """The parameters that are donated with no result named: the compiler chooses one."""
-    return [_slot(*found) for found in _SLOT.findall(heading_attribute(module, "buffer_donor"))]
+    name = "buffer_donor"
+    entries = (_numbers(name, entry) for entry in _SLOT.finditer(heading_attribute(module, name)))
+    return [(position, path) for (position,), path in entries]
 
 
-def _read_aliases(text: str) -> list[Alias]:
-    return [
-        Alias(read_integers(found[1]), _slot(found[2], found[3]), found[0])
-        for found in _ALIAS.finditer(text)
-    ]
+def _alias(attribute: str, entry: re.Match[str]) -> Alias:
+    result, (position,), path = _numbers(attribute, entry)
+    return Alias(result, (position, path), entry[0])
 
 
-def _slot(position: str, path: str) -> Slot:
-    return read_integer(position), read_integers(path)
+def _numbers(attribute: str, entry: re.Match[str]) -> list[tuple[int, ...]]:
+    try:
+        return [read_integers(group) for group in entry.groups()]
+    except HloError as error:
+        raise HloError(f"{attribute} {clipped(entry[0])}: {error.message}") from None
