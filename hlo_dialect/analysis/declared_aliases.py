@@ -21,6 +21,8 @@ _PATH = r"\{([\d,\s]*)\}"
 # `(1, {0})` or `(1, {0}, may-alias)`
 _SLOT = re.compile(rf"\(\s*(\d+)\s*,\s*{_PATH}[^()]*\)")
 _ALIAS = re.compile(rf"{_PATH}\s*:\s*{_SLOT.pattern}")
+# What may stand around and between the entries of a list.
+_PUNCTUATION = "{}, \t\r\n"
 
 
 class Alias(NamedTuple):
@@ -32,7 +34,7 @@ class Alias(NamedTuple):
 def listed_aliases(module: ModuleOp) -> list[Alias]:
     """The entries of its `input_output_alias`."""
     name = "input_output_alias"
-    return [_alias(name, entry) for entry in _ALIAS.finditer(heading_attribute(module, name))]
+    return _aliases(name, heading_attribute(module, name))
 
 
 def aliased_parameters(module: ModuleOp) -> dict[Path, Slot]:
@@ -44,21 +46,29 @@ def aliased_operands(op: Operation) -> dict[Path, Slot]:
     """By the path of the result that takes their memory."""
     name = "output_to_operand_aliasing"
     declared = op.attributes.get(name)
-    entries = _ALIAS.finditer(declared.spelling if isinstance(declared, HloAttr) else "")
-    aliases = (_alias(name, entry) for entry in entries)
+    aliases = _aliases(name, declared.spelling) if isinstance(declared, HloAttr) else []
     return {alias.result: alias.slot for alias in aliases}
 
 
 def donors(module: ModuleOp) -> list[Slot]:
     """The parameters that are donated with no result named: the compiler chooses one."""
     name = "buffer_donor"
-    entries = (_numbers(name, entry) for entry in _SLOT.finditer(heading_attribute(module, name)))
-    return [(position, path) for (position,), path in entries]
+    entries = _entries(name, heading_attribute(module, name), _SLOT, example="(0, {1})")
+    return [(position, path) for (position,), path in (_numbers(name, each) for each in entries)]
 
 
-def _alias(attribute: str, entry: re.Match[str]) -> Alias:
-    result, (position,), path = _numbers(attribute, entry)
-    return Alias(result, (position, path), entry[0])
+def _aliases(attribute: str, text: str) -> list[Alias]:
+    aliases = []
+    for entry in _entries(attribute, text, _ALIAS, example="{2}: (0, {1})"):
+        result, (position,), path = _numbers(attribute, entry)
+        aliases.append(Alias(result, (position, path), entry[0]))
+    return aliases
+
+
+def _entries(attribute: str, text: str, form: re.Pattern[str], example: str) -> list[re.Match[str]]:
+    if form.sub("", text).strip(_PUNCTUATION):
+        raise HloError(f"{attribute}={clipped(text)}: expected only entries such as {example}")
+    return list(form.finditer(text))
 
 
 def _numbers(attribute: str, entry: re.Match[str]) -> list[tuple[int, ...]]:
